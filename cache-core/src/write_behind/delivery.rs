@@ -109,7 +109,7 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
                 self.error(Kind::Unavailable, "the sink failed").caused_by(cause)
             })?,
             () = runtime::sleep(limit) => {
-                let fault = format_args!("the sink ran past its `sink_timeout` of {limit:?}");
+                let fault = format!("the sink ran past its `sink_timeout` of {limit:?}");
                 return Err(self.error(Kind::Unavailable, fault));
             }
         }
@@ -130,9 +130,8 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
             match record::decode(bytes) {
                 Ok((key, update)) => updates.push((*id, key, update)),
                 Err(why) if updates.is_empty() => {
-                    let fault = format_args!(
-                        "the oldest update {why}, and waits for a build that can read it"
-                    );
+                    let fault =
+                        format!("the oldest update {why}, and waits for a build that can read it");
                     return Err(self.error(Kind::Invalid, fault));
                 }
                 Err(_) => break,
