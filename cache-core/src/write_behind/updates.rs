@@ -27,6 +27,39 @@ pub struct Updates<K, U> {
 }
 
 impl<K: Hash + Eq + Clone, U> Updates<K, U> {
+    /// A batch to test a sink with. Each update is an id, a key and a change, and `merge` is the
+    /// buffer's. Batches that overlap are what a sink gets after a failure:
+    ///
+    /// ```
+    /// use cache_core::Updates;
+    ///
+    /// let add = |total: &mut u64, more| *total += more;
+    /// let first = Updates::for_test("test", add, [(1, "/home", 10)]);
+    /// let again = Updates::for_test("test", add, [(1, "/home", 10), (2, "/home", 5)]);
+    /// assert_eq!(again.merged_after(first.last_id()), [("/home", 5)]);
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// Unless the ids are above zero and grow, as they do in a buffer.
+    #[track_caller]
+    pub fn for_test(
+        source: impl Into<String>,
+        merge: impl Fn(&mut U, U) + Send + Sync + 'static,
+        updates: impl IntoIterator<Item = (i64, K, U)>,
+    ) -> Self {
+        let mut batch = Self {
+            source: source.into(),
+            updates: Vec::new(),
+            merge: Arc::new(merge),
+        };
+        for (id, key, update) in updates {
+            assert!(id > batch.last_id(), "ids must be above zero and grow");
+            batch.updates.push((id.cast_unsigned(), key, update));
+        }
+        batch
+    }
+
     /// Names the sequence that the ids belong to: one Redis Stream, or one buffer in memory. The
     /// latter is new at each start, so its row can be deleted once its process has ended.
     pub fn source(&self) -> &str {

@@ -368,3 +368,22 @@ async fn during_a_deploy_the_old_build_leaves_a_new_field_to_the_new_build() {
     new.flush().await.unwrap();
     assert_eq!(*TOTALS.lock().unwrap(), (111, 5));
 }
+
+#[tokio::test]
+async fn a_sink_can_be_tested_on_batches_that_overlap() {
+    let sink = Sink::default();
+    let batch = |source, ids: std::ops::Range<i64>| {
+        let updates = ids.map(|id| (id, 1, id.to_string()));
+        Updates::for_test(source, |text: &mut String, more| *text += &more, updates)
+    };
+    for (source, ids) in [("a", 1..3), ("a", 2..5), ("a", 1..2), ("b", 1..2)] {
+        sink.clone().write(batch(source, ids)).await.unwrap();
+    }
+    assert_eq!(sink.row(1), "12341");
+}
+
+#[test]
+#[should_panic = "ids must be above zero and grow"]
+fn a_test_batch_that_no_buffer_could_give_is_refused() {
+    Updates::for_test("a", |(), ()| {}, [(2, 1, ()), (2, 1, ())]);
+}
