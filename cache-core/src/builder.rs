@@ -189,8 +189,7 @@ impl<K: Key, S: Shape> Builder<K, S> {
         ))
     }
 
-    #[doc(hidden)]
-    pub fn blank(name: impl Into<String>, ttl: Duration) -> Self {
+    pub(crate) fn blank(name: impl Into<String>, ttl: Duration) -> Self {
         let spec = Spec {
             policy: Policy::new(ttl),
             names: Names::default(),
@@ -216,8 +215,7 @@ impl<K: Key, S: Shape> Builder<K, S> {
         }
     }
 
-    #[doc(hidden)]
-    pub fn serialized(mut self) -> Self
+    pub(crate) fn serialized(mut self) -> Self
     where
         S::Stored: Serialize + DeserializeOwned,
     {
@@ -236,8 +234,7 @@ impl<K: Key, S: Shape> Builder<K, S> {
         self
     }
 
-    #[doc(hidden)]
-    pub fn fingerprint(self, fingerprint: u64) -> Self {
+    pub(crate) fn fingerprint(self, fingerprint: u64) -> Self {
         self.version(fingerprint)
     }
 

@@ -23,18 +23,24 @@ impl<K: Hash + Eq + Clone + Serialize + DeserializeOwned + Send + Sync + 'static
 /// The key `K` itself or a borrowed form of it: `str` for `String`, `[T]` for `Vec<T>`,
 /// `Option<&T>` for `Option<T>`, and tuples of these, such as `(&str, u32)` for `(String, u32)`.
 ///
-/// `Form` keeps the implementations apart and is always inferred. The methods are not part of the
-/// API: for a borrowed form of your own key type, implement `Borrow` and `ToOwned`.
+/// `Form` keeps the implementations apart and is always inferred. The trait is sealed: for a
+/// borrowed form of your own key type, implement `Borrow` and `ToOwned`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a form of the key `{K}`",
     note = "pass the key's parts in order, as a tuple if there are several; each may be borrowed"
 )]
 pub trait AsKey<K, Form>: Hash {
     #[doc(hidden)]
+    const SEALED: Seal;
+
+    #[doc(hidden)]
     fn matches(&self, key: &K) -> bool;
     #[doc(hidden)]
     fn to_key(&self) -> K;
 }
+
+/// No other crate can name this, and so none can implement [`AsKey`].
+pub struct Seal;
 
 /// The values of `Form`.
 pub mod form {
@@ -51,6 +57,8 @@ pub mod form {
 }
 
 impl<K: Borrow<Q>, Q: ?Sized + Hash + Eq + ToOwned<Owned = K>> AsKey<K, form::Whole> for Q {
+    const SEALED: Seal = Seal;
+
     #[inline]
     fn matches(&self, key: &K) -> bool {
         self == key.borrow()
@@ -61,6 +69,8 @@ impl<K: Borrow<Q>, Q: ?Sized + Hash + Eq + ToOwned<Owned = K>> AsKey<K, form::Wh
 }
 
 impl<K, Form, Q: ?Sized + AsKey<K, Form>> AsKey<K, form::Reference<Form>> for &Q {
+    const SEALED: Seal = Seal;
+
     #[inline]
     fn matches(&self, key: &K) -> bool {
         Q::matches(self, key)
@@ -71,6 +81,8 @@ impl<K, Form, Q: ?Sized + AsKey<K, Form>> AsKey<K, form::Reference<Form>> for &Q
 }
 
 impl<K, Q: ?Sized + AsKey<K, form::Whole>> AsKey<Option<K>, form::Optional> for Option<&Q> {
+    const SEALED: Seal = Seal;
+
     #[inline]
     fn matches(&self, key: &Option<K>) -> bool {
         match (*self, key) {
@@ -84,6 +96,8 @@ impl<K, Q: ?Sized + AsKey<K, form::Whole>> AsKey<Option<K>, form::Optional> for 
 }
 
 impl<T: Hash + Eq + Clone, const N: usize> AsKey<Vec<T>, form::Array> for [T; N] {
+    const SEALED: Seal = Seal;
+
     fn matches(&self, key: &Vec<T>) -> bool {
         self == key.as_slice()
     }
@@ -105,6 +119,8 @@ macro_rules! tuple {
             $($RK, $RF, $RQ: AsKey<$RK, $RF>,)*>
             AsKey<($($O,)* $K, $($RK,)*), ($F, $($RF,)*)> for ($($O,)* $Q, $($RQ,)*)
         {
+            const SEALED: Seal = Seal;
+
             #[inline]
             fn matches(&self, key: &($($O,)* $K, $($RK,)*)) -> bool {
                 $(self.$o == key.$o &&)* $Q::matches(&self.$i, &key.$i)
