@@ -23,15 +23,14 @@ pub fn cached(
     options: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
-    let item = TokenStream::from(item);
-    // The item follows an error, so that its callers raise no errors of their own.
-    try_cached(options.into(), item.clone())
-        .unwrap_or_else(|error| [error.into_compile_error(), item].into_iter().collect())
+    let (options, item) = (TokenStream::from(options), TokenStream::from(item));
+    try_cached(&options, item.clone())
+        .unwrap_or_else(|error| expand::refused(error, &options, item).into_iter().collect())
         .into()
 }
 
-fn try_cached(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let options: Options = syn::parse2(options)?;
+fn try_cached(written: &TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let options: Options = syn::parse2(written.clone())?;
     let mut output = TokenStream::new();
     let item = parse_item(item)?;
     let signature = item.sig.clone();
@@ -39,7 +38,7 @@ fn try_cached(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         let function = Function::parse(item.clone(), &signature);
         let items = match function.and_then(|function| Model::new(function, &options)) {
             Ok(model) => expand::items(&model),
-            Err(error) => vec![error.into_compile_error(), item.into_token_stream()],
+            Err(error) => expand::refused(error, written, item.into_token_stream()),
         };
         output.extend(quote!(#(#conditions #items)*));
     }

@@ -10,7 +10,7 @@ mod site;
 
 pub use self::{
     arguments::{Witness, call_once, copy, copy_for_round, copy_optional},
-    bounds::KeyPart,
+    bounds::{KeyPart, Owned},
     options::{audit, count, duration, negative_ttl, serialized, stale_if_error, weigh},
     probe::{builder, probe},
     registry::Parameter,

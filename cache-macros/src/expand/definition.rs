@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{GenericParam, ext::IdentExt};
 
-use super::{krate, private, tuple};
+use super::{private, tuple};
 use crate::{
     model::{Model, Part, Tag},
     parse::{Passing, Setting, Value},
@@ -141,7 +141,7 @@ fn value(model: &Model, setting: &Setting) -> TokenStream {
             quote_spanned!(at(expr)=> #private::duration(#expr))
         }
         Value::Word(word) => {
-            let (krate, span) = (krate(model, at(word)), at(word));
+            let (krate, span) = (model.options.crate_path(at(word)), at(word));
             match word.to_string().as_str() {
                 "never" => quote!(::core::time::Duration::MAX),
                 "msgpack" => quote_spanned!(span=> #krate::Codec::Msgpack),
@@ -157,7 +157,14 @@ fn tags(model: &Model) -> TokenStream {
     let parts = (0..model.key.parts.len()).map(|part| local(&format!("part{part}")));
     let pattern = tuple(parts.map(ToTokens::into_token_stream));
     let tags = model.tags.iter().map(|tag| format_tag(model, tag));
-    quote!(|#pattern| ::std::vec::Vec::from([#(#tags),*]))
+    let key = local("key");
+    // An unfit key has no type. A field access accepts that in silence; a pattern would invent one.
+    let access = (model.key.parts.len() > 1).then(|| quote!(let _ = &#key.0;));
+    quote!(|#key| {
+        #access
+        let #pattern = #key;
+        ::std::vec::Vec::from([#(#tags),*])
+    })
 }
 
 fn format_tag(model: &Model, tag: &Tag) -> TokenStream {

@@ -6,7 +6,9 @@ mod loader;
 
 use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::{AttrStyle, Attribute, Block, Ident, Stmt, ext::IdentExt, parse_quote};
+use syn::{
+    AttrStyle, Attribute, Block, Error, Ident, ImplItemFn, Stmt, ext::IdentExt, parse_quote,
+};
 
 use crate::{
     model::Model,
@@ -23,6 +25,26 @@ pub fn items(model: &Model) -> Vec<TokenStream> {
     let mut items = vec![function(model, &site)];
     items.extend(model.has_handle().then(|| handle(model, &site)));
     items
+}
+
+/// The error, with the item as written and a handle of no type, so that their uses add no errors.
+pub fn refused(error: Error, options: &TokenStream, item: TokenStream) -> Vec<TokenStream> {
+    let error = error.into_compile_error();
+    let is_for_trait =
+        |sig| words(options).contains("no_handle") || words(sig).contains("'async_trait");
+    let report = match &syn::parse2(item.clone()) {
+        Ok(ImplItemFn { vis, sig, .. }) if !is_for_trait(sig) => {
+            let name = handle_name(&sig.ident);
+            // As a type the error would be `()`. As a length it leaves the type unknown.
+            quote!(#vis fn #name() -> [(); #error] { ::core::unreachable!() })
+        }
+        _ => error,
+    };
+    vec![report, item]
+}
+
+fn handle_name(function: &Ident) -> Ident {
+    format_ident!("{}_cache", function.unraw(), span = function.span())
 }
 
 fn function(model: &Model, site: &TokenStream) -> TokenStream {
@@ -53,25 +75,36 @@ fn function(model: &Model, site: &TokenStream) -> TokenStream {
 fn handle(model: &Model, site: &TokenStream) -> TokenStream {
     let item = &model.function.item;
     let (vis, function) = (&item.vis, item.sig.ident.unraw());
-    let name = format_ident!("{function}_cache", span = function.span());
+    let name = handle_name(&function);
     let doc = format!("The cache of `{function}`, to invalidate, inspect or write through.");
     let inherited = item
         .attrs
         .iter()
         .filter(|attribute| is_inherited(attribute));
     let (generics, where_clause) = (&model.generics, &model.generics.where_clause);
-    let krate = krate(model, Span::call_site());
     let key = definition::key_type(model);
+    let span = lone_reference(&key).unwrap_or_else(Span::call_site);
+    let krate = model.options.crate_path(span);
     let output = definition::entry_output(model);
+    let cache = quote_spanned!(span=> #krate::Cache<#key, #output>);
     quote! {
         #[doc = #doc]
         #(#inherited)*
         #[allow(dead_code, clippy::type_complexity, clippy::must_use_candidate)]
         #[inline]
-        #vis fn #name #generics () -> #krate::Cache<#key, #output> #where_clause {
+        #vis fn #name #generics () -> #cache #where_clause {
             #site.handle()
         }
     }
+}
+
+/// Where the key's `&T` is, if it has just one. An unfit `T` is reported again at the handle's return
+/// type, and the two errors show as one if they are in one place.
+fn lone_reference(key: &TokenStream) -> Option<Span> {
+    let tokens = flatten(key.clone()).into_iter();
+    let mut references = tokens.filter(|token| token.to_string() == "Owned");
+    let first = references.next()?;
+    references.next().is_none().then(|| first.span())
 }
 
 fn is_inherited(attribute: &Attribute) -> bool {
@@ -100,17 +133,10 @@ fn calls_itself(name: &Ident, body: &Block) -> bool {
     })
 }
 
-fn krate(model: &Model, span: Span) -> TokenStream {
-    match &model.options.krate {
-        Some(path) => path.to_token_stream(),
-        None => quote_spanned!(span=> ::cache_core),
-    }
-}
-
 /// The path of the runtime support, placed so that errors point at `tokens`.
 fn private(model: &Model, tokens: &impl syn::spanned::Spanned) -> TokenStream {
     let span = at(tokens);
-    let krate = krate(model, span);
+    let krate = model.options.crate_path(span);
     quote_spanned!(span=> #krate::__private)
 }
 

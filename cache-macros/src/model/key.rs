@@ -43,13 +43,16 @@ impl Key {
             }
         }
         let ids = match options.get("batch") {
-            Some(batch) => Some(batch_part(keyed.pop(), &batch.name)?),
+            Some(batch) => Some(batch_part(keyed.pop(), &batch.name, options)?),
             None => None,
         };
         let arguments = keyed.into_iter().map(|(position, argument)| {
-            Part::of_argument(Source::Argument(position), argument, &argument.ty)
+            Part::of_argument(Source::Argument(position), argument, &argument.ty, options)
         });
-        let extras = options.key.iter().map(Part::of_extra);
+        let extras = options
+            .key
+            .iter()
+            .map(|extra| Part::of_extra(extra, options));
         let parts = arguments.chain(extras).chain(ids.map(Ok));
         let key = Self {
             parts: parts.collect::<Result<_>>()?,
@@ -90,7 +93,12 @@ impl Key {
 }
 
 impl Part {
-    fn of_argument(source: Source, argument: &Argument, ty: &Type) -> Result<Self> {
+    fn of_argument(
+        source: Source,
+        argument: &Argument,
+        ty: &Type,
+        options: &Options,
+    ) -> Result<Self> {
         let names: Vec<_> = argument.bindings.iter().map(|b| b.ident.clone()).collect();
         let name = names.first().map_or("_".into(), Ident::to_string);
         let advice = format!(
@@ -99,7 +107,7 @@ impl Part {
         Ok(Self {
             source,
             written: ty.clone(),
-            owned: owned(ty, &advice)?,
+            owned: owned(ty, &advice, options)?,
             names,
             pattern: argument
                 .variable()
@@ -108,11 +116,11 @@ impl Part {
         })
     }
 
-    fn of_extra(extra: &ExtraKey) -> Result<Self> {
+    fn of_extra(extra: &ExtraKey, options: &Options) -> Result<Self> {
         Ok(Self {
             source: Source::Extra(Box::new(extra.value.clone())),
             written: extra.ty.clone(),
-            owned: owned(&extra.ty, "use an owned type")?,
+            owned: owned(&extra.ty, "use an owned type", options)?,
             names: vec![extra.name.clone()],
             pattern: None,
         })
@@ -161,7 +169,7 @@ fn is_skipped(argument: &Argument, options: &Options) -> Result<bool> {
     }
 }
 
-fn batch_part(last: Option<(usize, &Argument)>, option: &Ident) -> Result<Part> {
+fn batch_part(last: Option<(usize, &Argument)>, option: &Ident, options: &Options) -> Result<Part> {
     const MESSAGE: &str = "with `batch`, the last argument that is not skipped lists the ids, \
                            as in `ids: &[u64]` or `ids: Vec<u64>`";
     let Some((position, argument)) = last else {
@@ -178,16 +186,16 @@ fn batch_part(last: Option<(usize, &Argument)>, option: &Ident) -> Result<Part> 
         Some(id) if matches!(bare_type(id), Type::Reference(_)) => {
             refuse(id, "the ids of a batch must be owned, such as `String`")
         }
-        Some(id) => Part::of_argument(Source::Batch(position), argument, id),
+        Some(id) => Part::of_argument(Source::Batch(position), argument, id, options),
         None => refuse(&argument.ty, MESSAGE),
     }
 }
 
 /// The type under which a value of type `ty` is kept in a key.
-fn owned(ty: &Type, advice: &str) -> Result<Type> {
+fn owned(ty: &Type, advice: &str, options: &Options) -> Result<Type> {
     let unfit = |what| refuse(ty, format!("{what} can't be part of a key; {advice}"));
     let span = at(ty);
-    let inner = |ty| owned(ty, advice);
+    let inner = |ty| owned(ty, advice, options);
     if let Some(optional) = wrapped(ty, "Option") {
         let optional = inner(optional)?;
         return Ok(parse_quote_spanned!(span=> ::core::option::Option<#optional>));
@@ -212,8 +220,8 @@ fn owned(ty: &Type, advice: &str) -> Result<Type> {
                 Ok(parse_quote_spanned!(span=> ::std::vec::Vec<#item>))
             }
             target => {
-                let target = inner(target)?;
-                Ok(parse_quote_spanned!(span=> <#target as ::std::borrow::ToOwned>::Owned))
+                let (target, krate) = (inner(target)?, options.crate_path(span));
+                Ok(parse_quote_spanned!(span=> #krate::__private::Owned<#target>))
             }
         },
         _ if borrows(ty) => unfit("a type that holds references"),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::ToTokens;
+use quote::{ToTokens, quote_spanned};
 use syn::{
     Error, Expr, ExprLit, Ident, Lit, LitBool, LitStr, Path, Result, Token, Type, UnOp,
     ext::IdentExt,
@@ -95,6 +95,14 @@ impl Options {
             Value::Expr(expr) => number(expr) == Some(0.0),
             _ => false,
         })
+    }
+
+    /// The path of `cache_core`.
+    pub fn crate_path(&self, span: Span) -> TokenStream {
+        match &self.krate {
+            Some(path) => path.to_token_stream(),
+            None => quote_spanned!(span=> ::cache_core),
+        }
     }
 
     fn parse_option(&mut self, name: Ident, input: ParseStream) -> Result<()> {

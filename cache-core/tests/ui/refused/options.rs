@@ -1,62 +1,91 @@
 use cache_core::cached;
 
+//~ #[cached => say how long a value is fresh, as in `#[cached(ttl = 60)]`
 #[cached]
 async fn no_ttl() {}
 
+//~ 60 => expected an option, as in `ttl = 60`
 #[cached(60)]
 async fn no_name() {}
 
+//~ size => unknown option `size`; the options are ttl, jitter, stale, stale_if_error, early_refresh, negative_ttl, max_age, tiers, l1_ttl, max_lag, capacity, weigh, skip, key, tags, name, version, max_loads, takeover_after, codec, batch, audit, no_handle, crate
 #[cached(ttl = 60, size = 10)]
 async fn unknown() {}
 
+//~ ttl => `ttl` is given twice
 #[cached(ttl = 60, ttl = 30)]
 async fn repeated() {}
 
+//~ ttl => write `ttl` like this: `ttl = 60`
 #[cached(ttl)]
 async fn no_value() {}
 
+//~ "soon" => not a duration: write whole seconds (`600`), a string (`"250ms"`, `"10m"`) or a `Duration`
 #[cached(ttl = "soon")]
 async fn bad_text() {}
 
+//~ 250ms => not a duration: write whole seconds (`600`), a string (`"250ms"`, `"10m"`) or a `Duration`
 #[cached(ttl = 250ms)]
 async fn suffix() {}
 
+//~ 0.5 => not a duration: write whole seconds (`600`), a string (`"250ms"`, `"10m"`) or a `Duration`
 #[cached(ttl = 0.5)]
 async fn fraction() {}
 
+//~ -1 => not a duration: write whole seconds (`600`), a string (`"250ms"`, `"10m"`) or a `Duration`
 #[cached(ttl = -1)]
 async fn negative() {}
 
+//~ redis => expected `l1` or `l2` or `both`
 #[cached(ttl = 60, tiers = redis)]
 async fn bad_word() {}
 
+//~ 5 => `audit` is a share of the hits, from 0 to 1
 #[cached(ttl = 60, audit = 5)]
 async fn bad_share() {}
 
+//~ ) => write `key` like this: `key(tenant: u32 = self.tenant)`
 #[cached(ttl = 60, key(id))]
 async fn bad_key(_id: u8) {}
 
+//~ max_loads => `max_loads` must be above zero
 #[cached(ttl = 60, max_loads = 0)]
 async fn no_loads() {}
 
+//~ seconds => `ttl` is evaluated once for all calls, so it can't use `seconds`
 #[cached(ttl = seconds + 1)]
 async fn per_call(seconds: u64) -> u64 {
     seconds
 }
 
+//~ stale => `stale` has no effect with `ttl = 0`, which stores nothing
 #[cached(ttl = 0, stale = 60)]
 async fn nothing_stored() {}
 
+//~ l1_ttl => `l1_ttl` has no effect with `tiers = l1`, which keeps nothing in Redis
 #[cached(ttl = 60, tiers = l1, l1_ttl = 5)]
 async fn no_l2() {}
 
+//~ capacity => `capacity` has no effect with `tiers = l2`, which keeps nothing in process
 #[cached(ttl = 60, tiers = l2, capacity = 5)]
 async fn no_l1() {}
 
+//~ weigh => `weigh` has no effect without `capacity`, the limit on the total weight
 #[cached(ttl = 60, weigh = |_| 1)]
 async fn no_capacity() {}
 
-fn main() {
-    // A refused function still exists, so this adds no error.
-    let _ = unknown();
+// A refused function and its handle still exist, so these add no error.
+async fn caller() {
+    unknown().await;
+    unknown_cache().invalidate(&()).await.unwrap();
+}
+
+trait Source {
+    async fn get();
+}
+
+impl Source for () {
+    //~ size => unknown option `size`
+    #[cached(ttl = 60, size = 10, no_handle)]
+    async fn get() {}
 }

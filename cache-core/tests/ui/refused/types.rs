@@ -1,59 +1,107 @@
-#![allow(unused_variables)]
-
 use std::collections::HashMap;
 
 use cache_core::cached;
 
-struct Unique;
+struct NotClone;
 
 #[derive(Clone)]
-struct Local;
+struct OnlyClone;
 
 type Outcome = Result<u8, ()>;
 
 #[cached(ttl = 60)]
-async fn unfit_key(id: u8, db: Local) {}
+//~ OnlyClone => `OnlyClone` can't be part of a key
+//~ derive those, or list the argument in `skip(..)` if it does not affect the result
+//~ to key on something inside it, skip it and add a part, as in `key(id: u64 = id)`
+async fn unfit_key(id: u8, db: OnlyClone) {}
 
 #[cached(ttl = 60)]
-async fn unfit_borrowed_key(db: &Unique) {}
+//~ &NotClone => `NotClone` can't be part of a key
+//~ derive those, or list the argument in `skip(..)` if it does not affect the result
+//~ to key on something inside it, skip it and add a part, as in `key(id: u64 = id)`
+async fn unfit_borrowed_key(db: &NotClone) {}
+
+#[cached(ttl = 60, tags = ["{id}"])]
+//~ & => `NotClone` can't be part of a key
+async fn unfit_optional_part(id: u8, db: Option<&NotClone>) {}
 
 #[cached(ttl = 60)]
-async fn no_clone() -> Option<Unique> {
+//~ & => `NotClone` can't be part of a key
+async fn unfit_beside_text(db: &NotClone, text: &str, id: Option<u8>) {}
+
+#[cached(ttl = 60, tags = ["{id}"])]
+//~ OnlyClone => `OnlyClone` can't be part of a key
+async fn unfit_with_tags(db: OnlyClone, id: u8) {}
+
+#[cached(ttl = 60)]
+//~ & => `OnlyClone` can't be part of a key
+async fn borrowed_key_without_hash(db: &OnlyClone) {}
+
+#[cached(ttl = 60)]
+//~ Option => `NotClone` can't be cached
+//~ derive `Clone`, or return `Arc<NotClone>`
+async fn no_clone() -> Option<NotClone> {
     None
 }
 
 #[cached(ttl = 60)]
-async fn no_serde() -> Local {
-    Local
+//~ OnlyClone => `OnlyClone` can't be stored in Redis
+//~ derive both, or write `tiers = l1`
+async fn no_serde() -> OnlyClone {
+    OnlyClone
 }
 
 #[cached(ttl = 60)]
+//~ Option => `Option<Result<u8, ()>>` has a `Result` inside its value, and an `Err` must not be stored
+//~ return a single `Result` as the outermost type, such as `Result<Option<T>, E>`
 async fn nested() -> Option<Outcome> {
     None
 }
 
+//~ negative_ttl => `negative_ttl` has no effect on a function that can't return `None`
 #[cached(ttl = 60, negative_ttl = 5)]
 async fn never_none() -> Outcome {
     Ok(0)
 }
 
+//~ stale_if_error => `stale_if_error` has no effect on a function that can't fail
 #[cached(ttl = 60, stale_if_error = 5)]
 async fn never_fails() {}
 
+//~ std => `Instant` is not a duration
 #[cached(ttl = std::time::Instant::now())]
 async fn not_a_duration() {}
 
 #[cached(ttl = 60, stale = 60, skip(db))]
-async fn no_copy_to_refresh(db: &Unique) {}
+//~ db => a refresh runs behind the call and needs its own copy of this `NotClone`
+//~ derive `Clone`, or pass it as `Arc<NotClone>` (for a receiver, `self: &Arc<Self>`)
+//~ or remove `stale`, `early_refresh` and `audit`
+async fn no_copy_to_refresh(db: &NotClone) {}
 
 #[cached(ttl = 60, batch, skip(db))]
-async fn no_copy_to_repeat(db: Unique, ids: &[u8]) -> HashMap<u8, u8> {
+//~ db => a `batch` function's body may run several times, and each needs this `NotClone`
+//~ pass it by reference, or derive `Clone`
+async fn no_copy_to_repeat(db: NotClone, ids: &[u8]) -> HashMap<u8, u8> {
     HashMap::new()
 }
 
-impl Unique {
-    #[cached(ttl = 60, early_refresh, skip(self))]
-    async fn no_copy_of_receiver(&self) {}
+#[derive(Hash)]
+struct OwnForm;
+
+//~ impl => `SEALED`
+impl cache_core::AsKey<u8, ()> for OwnForm {
+    fn matches(&self, _: &u8) -> bool {
+        true
+    }
+    fn to_key(&self) -> u8 {
+        0
+    }
 }
 
-fn main() {}
+impl NotClone {
+    #[cached(ttl = 60, early_refresh, skip(self))]
+    //~ self => a refresh runs behind the call and needs its own copy of this `NotClone`
+    //~ derive `Clone`, or pass it as `Arc<NotClone>` (for a receiver, `self: &Arc<Self>`)
+    //~ or remove `stale`, `early_refresh` and `audit`
+    async fn no_copy_of_receiver(&self) {}
+}
