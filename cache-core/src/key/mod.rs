@@ -48,6 +48,9 @@ pub mod form {
     pub struct Reference<Form>(Form);
     pub struct Optional;
     pub struct Array;
+    pub struct Decoy;
+
+    pub trait Never {}
 
     /// A part that is not owned. A tuple's implementation is chosen by its first such part, so
     /// that exactly one applies, and none to a tuple of owned parts, which is `Whole`.
@@ -56,6 +59,22 @@ pub mod form {
     impl<Q: ?Sized> Borrowed for Option<&Q> {}
 }
 
+/// Never applies. Were `Whole` the only candidate, a key of the wrong type would be reported in
+/// terms of `Borrow` and `ToOwned`.
+#[doc(hidden)]
+#[diagnostic::do_not_recommend]
+impl<K, Q: ?Sized + Hash + form::Never> AsKey<K, form::Decoy> for Q {
+    const SEALED: Seal = Seal;
+
+    fn matches(&self, _: &K) -> bool {
+        unreachable!()
+    }
+    fn to_key(&self) -> K {
+        unreachable!()
+    }
+}
+
+#[diagnostic::do_not_recommend]
 impl<K: Borrow<Q>, Q: ?Sized + Hash + Eq + ToOwned<Owned = K>> AsKey<K, form::Whole> for Q {
     const SEALED: Seal = Seal;
 
@@ -68,6 +87,7 @@ impl<K: Borrow<Q>, Q: ?Sized + Hash + Eq + ToOwned<Owned = K>> AsKey<K, form::Wh
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<K, Form, Q: ?Sized + AsKey<K, Form>> AsKey<K, form::Reference<Form>> for &Q {
     const SEALED: Seal = Seal;
 
@@ -80,6 +100,7 @@ impl<K, Form, Q: ?Sized + AsKey<K, Form>> AsKey<K, form::Reference<Form>> for &Q
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<K, Q: ?Sized + AsKey<K, form::Whole>> AsKey<Option<K>, form::Optional> for Option<&Q> {
     const SEALED: Seal = Seal;
 
@@ -95,6 +116,7 @@ impl<K, Q: ?Sized + AsKey<K, form::Whole>> AsKey<Option<K>, form::Optional> for 
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Hash + Eq + Clone, const N: usize> AsKey<Vec<T>, form::Array> for [T; N] {
     const SEALED: Seal = Seal;
 

@@ -5,7 +5,7 @@
 
 use std::{marker::PhantomData, ops::Deref, time::Duration};
 
-use super::bounds::{Unnested, Value};
+use super::bounds::{Known, Unnested, Value};
 use crate::{
     Builder,
     key::Key,
@@ -78,10 +78,11 @@ impl<S: Shape, E: Clone + Send + 'static> ErrorPolicy<Fallible<S, E>> for Shared
     }
 }
 
+/// An unfit value leaves the key unknown too, so that nothing after it raises a second error.
 pub fn builder<K: Key, T: Value<S, Route>, S, Errors: ErrorPolicy<T::Shape>, Route>(
     _: Pick<T, S, Errors>,
     name: String,
     ttl: Duration,
-) -> Builder<K, T::Shape> {
+) -> Builder<<T::Shape as Known<K>>::Then, T::Shape> {
     Errors::apply(Builder::blank(name, ttl))
 }

@@ -115,6 +115,8 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
     } = loader;
     let [batch, id, ids, failed, refresh] = ["batch", "id", "ids", "failed", "refresh"].map(local);
     let list = whole_argument(model, position);
+    // Spelled out, or after an unfit value the compiler would infer a slice and complain of that.
+    let vec = quote!(::std::vec::Vec<_>);
     let given_ids = match Passing::of(&model.function.arguments[position].ty) {
         Passing::Owned => quote!(#ids),
         _ => quote!(&#ids),
@@ -139,7 +141,7 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
         quote! {
             while let ::core::option::Option::Some(#refresh) = #batch.take_refresh() {
                 #(#copies)*
-                #refresh.spawn(move |#ids| async move { #closure(#(#lent),*).await });
+                #refresh.spawn(move |#ids: #vec| async move { #closure(#(#lent),*).await });
             }
         }
     });
@@ -157,7 +159,7 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
             #(let #parts = #values;)*
             #site.typed().batch::<#output, _, _>(#list.iter().map(|#id| #key), |#key| #id)
         };
-        while let ::core::option::Option::Some(#ids) = #batch.next().await {
+        while let ::core::option::Option::<#vec>::Some(#ids) = #batch.next().await {
             if let ::core::option::Option::Some(#failed) =
                 #batch.load(::std::boxed::Box::pin(#closure(#(#again),*))).await
             {

@@ -85,6 +85,17 @@ async fn no_copy_to_repeat(db: NotClone, ids: &[u8]) -> HashMap<u8, u8> {
     HashMap::new()
 }
 
+#[cached(ttl = 60, stale = 60, batch, tags = ["{id}"])]
+//~ HashMap => `NotClone` can't be cached
+async fn no_clone_in_batch(ids: &[u8]) -> HashMap<u8, NotClone> {
+    HashMap::new()
+}
+
+fn wrong_key(cache: cache_core::Cache<u64, ()>) {
+    //~ "5" => `str` is not a form of the key `u64`
+    cache.peek("5");
+}
+
 #[derive(Hash)]
 struct OwnForm;
 
