@@ -102,3 +102,22 @@ fn reordered_variants_are_never_swapped() {
         assert_eq!(read, (codec == Codec::Msgpack).then_some(Reordered::Guest));
     }
 }
+
+/// A documented limit: serde writes such a struct as a map, and says nothing of what it leaves out.
+#[test]
+fn beside_flatten_a_new_field_that_is_left_out_when_empty_is_not_seen() {
+    #[derive(Serialize, Deserialize)]
+    struct Old {
+        #[serde(flatten)]
+        row: old::Row,
+    }
+    #[derive(Serialize, Deserialize)]
+    struct New {
+        #[serde(flatten)]
+        row: old::Row,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<u32>,
+    }
+    let read = decode::<New>(&payload(Codec::Msgpack, &Old { row: OLD }).unwrap());
+    assert_eq!(read.unwrap().note, None);
+}
