@@ -21,9 +21,7 @@ impl Sentinels {
              sentinel failover-timeout main 3000",
             primary.port()
         );
-        let sentinels: Vec<_> = (0..3)
-            .map(|_| Server::launch(&config, &["--sentinel"]))
-            .collect();
+        let sentinels: Vec<_> = (0..3).map(|_| Server::sentinel(&config)).collect();
         for sentinel in &sentinels {
             wait_until("the Sentinels know each other and the replica", || {
                 let state: HashMap<String, String> =

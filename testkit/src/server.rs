@@ -36,7 +36,12 @@ impl Server {
         Self::launch(&format!("{DEFAULTS}{config}"), &[])
     }
 
-    pub(crate) fn launch(config: &str, flags: &'static [&'static str]) -> Self {
+    /// Starts a Sentinel with this configuration.
+    pub fn sentinel(config: &str) -> Self {
+        Self::launch(config, &["--sentinel"])
+    }
+
+    fn launch(config: &str, flags: &'static [&'static str]) -> Self {
         let (port, dir) = (Port::reserve(), TempDir::new().unwrap());
         let (number, path) = (port.number(), dir.path().display());
         let config = format!(

@@ -62,6 +62,11 @@ impl Seeds {
                 Kind::Denied,
                 "the server is a Sentinel: use redis+sentinel://hosts/service",
             )),
+            // Moving over to it would part this instance from those that stay with the Cluster.
+            _ if self.endpoints.len() > 1 => Err(Fault::new(
+                Kind::Down,
+                "a former node of the Cluster is now a single server",
+            )),
             _ => Ok(Shards::single(asked)),
         }
     }

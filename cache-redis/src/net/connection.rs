@@ -125,10 +125,9 @@ pub async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
-    Deadline::after(limit)
-        .bound(work)
-        .await
-        .unwrap_or_else(|_| Err(Fault::timed_out()))
+    let deadline = Deadline::after(limit);
+    let ended = deadline.bound(work).await;
+    ended.unwrap_or_else(|_| Err(deadline.missed()))
 }
 
 /// One reply for each command, errors among them.

@@ -6,6 +6,11 @@ use tokio::{
     time::{Instant, Timeout, timeout_at},
 };
 
+use super::{Fault, fault::Kind};
+
+/// A timer fires within this long, unless its runtime is blocked or overloaded.
+const TIMER_SLACK: Duration = Duration::from_millis(5);
+
 /// The end of a time limit. The earlier of two is the lesser.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Deadline {
@@ -18,8 +23,7 @@ impl Deadline {
 
     pub fn after(limit: Duration) -> Self {
         let limit = limit.min(Self::LONGEST);
-        // Timers fire late.
-        let margin = (limit / 10).min(Duration::from_millis(5));
+        let margin = (limit / 10).min(TIMER_SLACK);
         Self {
             at: Instant::now() + limit - margin,
             limit,
@@ -30,5 +34,17 @@ impl Deadline {
     pub(super) fn bound<F: Future>(self, future: F) -> Timeout<F> {
         let _context = Handle::try_current().is_err().then(|| background().enter());
         timeout_at(self.at, future)
+    }
+
+    /// The fault of work that has just run out of time.
+    pub(super) fn missed(self) -> Fault {
+        if self.at.elapsed() > TIMER_SLACK {
+            Fault::new(
+                Kind::Overslept,
+                "Redis did not answer in time, or the runtime was blocked",
+            )
+        } else {
+            Fault::new(Kind::Down, "Redis did not answer in time")
+        }
     }
 }

@@ -17,6 +17,8 @@ pub(super) enum Kind {
     Dropped,
     /// The server can't serve.
     Down,
+    /// Time ran out while the runtime was not looking, so the server may well have answered.
+    Overslept,
     /// The server won't let us in.
     Denied,
     /// The user lacks a permission.
@@ -55,10 +57,6 @@ impl Fault {
         }
     }
 
-    pub(super) fn timed_out() -> Self {
-        Self::new(Kind::Down, "Redis did not answer in time")
-    }
-
     pub fn unexpected_reply() -> Self {
         Self::new(
             Kind::Refused,
@@ -84,7 +82,7 @@ impl Fault {
     pub(super) fn of_connection(error: RedisError) -> Self {
         let text = error.to_string();
         match error.kind() {
-            ErrorKind::Io if text.to_lowercase().contains("certificate") => {
+            ErrorKind::Io if is_about_a_certificate(&text) => {
                 Self::new(Kind::Denied, format_args!("TLS with Redis failed: {text}"))
             }
             ErrorKind::Io => Self::new(Kind::Down, format_args!("can't reach Redis: {text}")),
@@ -128,6 +126,17 @@ impl Fault {
     pub(super) fn is_misconfiguration(&self) -> bool {
         matches!(self.kind, Kind::Denied | Kind::Forbidden)
     }
+}
+
+/// A server that does not know who signed a client's certificate sends one of the last two alerts.
+fn is_about_a_certificate(error: &str) -> bool {
+    let signs = [
+        "certificate",
+        "Certificate",
+        "UnknownCA",
+        "alert: DecryptError",
+    ];
+    signs.iter().any(|sign| error.contains(sign))
 }
 
 impl fmt::Display for Fault {

@@ -73,15 +73,15 @@ impl Node {
             match self.send_on(link, commands).await {
                 Err(fault) if fault.kind == Kind::Dropped && is_repeatable => {
                     let repeated = self.send_on(self.link()?, commands).await;
-                    repeated.inspect_err(|fault| self.fail(fault))
+                    repeated.inspect_err(|fault| self.blame(fault))
                 }
                 result => result,
             }
         };
         deadline.bound(attempts).await.unwrap_or_else(|_| {
-            let fault = Fault::timed_out();
+            let fault = deadline.missed();
             if self.shared.is_ample(deadline) {
-                self.fail(&fault);
+                self.blame(&fault);
             }
             Err(fault)
         })
@@ -95,7 +95,7 @@ impl Node {
         let opened = link.opened().await;
         let opened =
             opened.ok_or_else(|| Fault::new(Kind::Refused, "the runtime is shutting down"))?;
-        let mut connection = opened.inspect_err(|fault| self.fail(fault))?;
+        let mut connection = opened.inspect_err(|fault| self.blame(fault))?;
         let replies = connection.send(commands).await.inspect_err(|_| {
             self.state.lock().links.retain(|(_, other)| *other != link);
             self.raise_doubt();
@@ -200,6 +200,13 @@ impl Node {
         Err(fault)
     }
 
+    /// A caller that overslept leaves the verdict to the monitor, which has a runtime of its own.
+    fn blame(&self, fault: &Fault) {
+        if fault.kind != Kind::Overslept {
+            self.fail(fault);
+        }
+    }
+
     fn fail(&self, fault: &Fault) {
         self.raise_doubt();
         let mut state = self.state.lock();
@@ -260,20 +267,22 @@ async fn monitor(node: Weak<Node>, wake: Arc<Notify>) {
     while let Some(node) = node.upgrade() {
         // An answer says nothing about an outage that began after the question.
         let was_down = node.state.lock().outage.is_some();
-        let answer = node
-            .probe(&mut peer, redis::pipe(), node.shared.budget)
-            .await;
-        if let Err(fault) = answer {
-            node.fail(&fault);
-            drop(node);
+        if was_down {
+            // Also after a good heartbeat: a server may refuse only new connections.
             sleep(pauses.next().unwrap_or(HEARTBEAT)).await;
-        } else {
-            if was_down {
-                node.recover();
-            }
-            drop(node);
-            pauses = backoff();
-            let _ = timeout(HEARTBEAT, wake.notified()).await;
         }
+        match node
+            .probe(&mut peer, redis::pipe(), node.shared.budget)
+            .await
+        {
+            Ok(_) if was_down => node.recover(),
+            Ok(_) => pauses = backoff(),
+            Err(fault) => {
+                node.fail(&fault);
+                continue;
+            }
+        }
+        drop(node);
+        let _ = timeout(HEARTBEAT, wake.notified()).await;
     }
 }

@@ -26,6 +26,9 @@ impl Deployment {
             .ok_or_else(|| malformed("it must start with redis:// or the like"))?;
         match scheme.to_ascii_lowercase().strip_suffix("+sentinel") {
             Some(scheme) => Self::parse_sentinels(scheme, rest, tls),
+            None if lists_hosts(rest) => Err(malformed(
+                "it takes one host: any node of a Cluster, or else use redis+sentinel://",
+            )),
             None => Ok(Self {
                 server: endpoint(url, tls)?,
                 sentinels: None,
@@ -85,6 +88,12 @@ impl Deployment {
     }
 }
 
+fn lists_hosts(after_scheme: &str) -> bool {
+    let authority = after_scheme.split(['/', '?', '#']).next();
+    let hosts = authority.and_then(|authority| authority.rsplit('@').next());
+    hosts.is_some_and(|hosts| hosts.contains(','))
+}
+
 fn endpoint(url: &str, tls: &Tls) -> Result<Endpoint, Error> {
     let parsed = redis::parse_redis_url(url).ok_or_else(|| {
         malformed("check its scheme, host and port, and percent-encode the password")
@@ -135,4 +144,50 @@ fn decode(text: &str) -> Result<String, Error> {
 
 fn malformed(cause: impl std::fmt::Display) -> Error {
     Error::invalid(format_args!("the Redis URL is malformed: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The servers to ask first, then the primary's user, password and database.
+    fn read(url: &str) -> Result<String, Error> {
+        let Deployment { server, sentinels } = Deployment::parse(url, &Tls::default())?;
+        let first = sentinels.map_or_else(|| vec![server.clone()], |(_, all)| all);
+        let first: Vec<_> = first.iter().map(Endpoint::to_string).collect();
+        let login = server.0.redis_settings();
+        let [user, password] = [login.username(), login.password()].map(|part| part.unwrap_or("-"));
+        Ok(format!(
+            "{} {user} {password} {}",
+            first.join(","),
+            login.db()
+        ))
+    }
+
+    #[test]
+    fn ordinary_variations_are_understood() {
+        for (url, meaning) in [
+            ("redis://a", "a:6379 - - 0"),
+            ("REDIS://a:1/", "a:1 - - 0"),
+            ("valkey://my_host:/2/", "my_host:6379 - - 2"),
+            ("redis://[::1]:1/2", "::1:1 - - 2"),
+            ("redis://:@a", "a:6379 - - 0"),
+            ("redis://u:p@s:s,+=&%2F@a", "a:6379 u p@s:s,+=&/ 0"),
+            ("redis+sentinel://a, b:1,a:26379/main/", "a:26379,b:1 - - 0"),
+            (
+                "redis+sentinel://u:p@,@[::1],[::2]:1/main/2",
+                "::1:26379,::2:1 u p@, 2",
+            ),
+        ] {
+            assert_eq!(read(url).unwrap(), meaning, "{url}");
+        }
+    }
+
+    #[test]
+    fn a_list_of_hosts_is_for_sentinels_only() {
+        for url in ["redis://a,b", "redis://a,b:1", "redis://a:1,b:1"] {
+            let error = read(url).expect_err(url).to_string();
+            assert!(error.contains("one host"), "{error}");
+        }
+    }
 }

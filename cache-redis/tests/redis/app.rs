@@ -13,7 +13,10 @@ use cache_core::{Error, Health, Instance, cached};
 use cache_redis::Builder;
 use parking_lot::Mutex;
 use testkit::{Server, eventually};
-use tokio::sync::{Notify, RwLock, RwLockWriteGuard};
+use tokio::{
+    runtime::{self, Runtime},
+    sync::{Notify, RwLock, RwLockWriteGuard},
+};
 
 /// A time that a busy machine does not take, for tests in which Redis must not count as down.
 pub const AMPLE: Duration = Duration::from_secs(20);
@@ -219,6 +222,11 @@ impl App {
         self.invalidate(Tiers::L1, By::Key, id).await.unwrap();
         other.comes_to_see(Tiers::L1, id, value).await;
     }
+}
+
+pub fn new_runtime() -> Runtime {
+    let mut builder = runtime::Builder::new_current_thread();
+    builder.enable_all().build().unwrap()
 }
 
 pub fn unused_id() -> u64 {

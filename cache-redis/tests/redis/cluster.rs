@@ -1,9 +1,9 @@
-use std::collections::HashMap;
+use std::{collections::HashMap, fs};
 
 use cache_core::cached;
-use testkit::{Cluster, eventually};
+use testkit::{Cluster, Server, eventually};
 
-use crate::app::{App, By, Db, Tiers, hasty, patient, works};
+use crate::app::{App, By, Db, Tiers, calls, hasty, patient, works};
 
 const LOG: &str = "shop:{shop}:log";
 
@@ -21,6 +21,32 @@ async fn any_node_will_do_as_the_seed() {
     let mut cluster = Cluster::start();
     let replica = cluster.add_replica(0);
     works(patient(&cluster.nodes[replica].url())).await;
+}
+
+#[tokio::test]
+async fn a_single_server_at_a_former_nodes_address_does_not_replace_the_cluster() {
+    let (mut cluster, db) = (Cluster::start(), Db::default());
+    let former = cluster.add_replica(0);
+    eventually("the seed lists the replica", async || {
+        let ranges: Vec<Vec<redis::Value>> = cluster.nodes[0].query(&["CLUSTER", "SLOTS"]);
+        ranges.iter().any(|range| range.len() > 3)
+    })
+    .await;
+    let app = App::start(patient(&cluster.url()), &db).await;
+    // With its nodes down, the instance can't learn that this one has left.
+    cluster.nodes.iter_mut().for_each(Server::kill);
+    let config = cluster.nodes[former].dir().join("config");
+    let single = fs::read_to_string(&config).unwrap() + "cluster-enabled no\n";
+    fs::write(config, single).unwrap();
+    cluster.nodes[former].restart();
+
+    let single = &cluster.nodes[former];
+    eventually("it has been asked a few times", async || {
+        calls(single, "hello") > 3
+    })
+    .await;
+    assert!(!app.caches(Tiers::L2, 1).await);
+    assert!(!app.is_healthy());
 }
 
 #[tokio::test]

@@ -2,7 +2,6 @@ use std::time::Duration;
 
 use cache_redis::Builder;
 use testkit::{Server, eventually, wait_until};
-use tokio::runtime;
 
 use crate::app::{App, Db, Tiers, hasty, patient, works};
 
@@ -134,6 +133,22 @@ async fn a_server_that_is_busy_with_a_script_is_no_error() {
 }
 
 #[tokio::test]
+async fn a_server_with_too_many_clients_is_no_refused_login() {
+    let server = Server::with("user cache on >secret ~* +@all");
+    let mut only_client = server.connect().unwrap();
+    let mut command = redis::cmd("CONFIG");
+    command.arg(&["SET", "maxclients", "1"]);
+    command.exec(&mut only_client).unwrap();
+    for url in [
+        server.url().replace("://", "://cache:secret@"),
+        server.url() + "/1",
+    ] {
+        let app = App::install(hasty(&url), &Db::default()).await.unwrap();
+        assert!(!app.is_healthy());
+    }
+}
+
+#[tokio::test]
 async fn a_unix_socket_works() {
     let server = Server::start();
     works(patient(&format!(
@@ -155,29 +170,4 @@ async fn a_server_that_refuses_info_works() {
         &Server::with("user default on nopass ~* +@all -@dangerous").url(),
     ))
     .await;
-}
-
-#[test]
-fn the_cache_outlives_the_runtime_that_installed_it() {
-    let (server, db) = (Server::start(), Db::default());
-    let runtime = || {
-        runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .unwrap()
-    };
-    let (a, b) = runtime().block_on(App::pair(patient(&server.url()), &db));
-    // This one lives on, but is no longer driven.
-    let idle = runtime();
-    assert!(idle.block_on(a.caches(Tiers::L2, 1)));
-    runtime().block_on(async {
-        assert!(a.caches(Tiers::L2, 2).await);
-        a.is_heard_by(&b).await;
-    });
-    assert!(futures_executor::block_on(a.caches(Tiers::L2, 3)));
-
-    drop((a, b, idle));
-    wait_until("only this query is connected", || {
-        server.info("connected_clients").unwrap() == "1"
-    });
 }

@@ -13,6 +13,7 @@ mod loads;
 mod log;
 mod logs;
 mod refreshes;
+mod runtimes;
 mod sentinel;
 mod servers;
 mod store;

@@ -1,11 +1,14 @@
 //! Faults of a single server.
 
-use std::{fs, time::Duration};
+use std::{
+    fs, thread,
+    time::{Duration, Instant},
+};
 
 use futures_util::FutureExt;
 use testkit::{Port, Server, eventually};
 
-use crate::app::{App, By, Db, EVERY_WAY, Tiers, hasty, patient, unused_id};
+use crate::app::{App, By, Db, EVERY_WAY, Tiers, hasty, new_runtime, patient, unused_id};
 
 async fn survives(begin: impl Fn(&mut Server), end: impl Fn(&mut Server)) {
     let (mut server, db) = (Server::start(), Db::default());
@@ -51,6 +54,35 @@ async fn a_demoted_server_is_survived() {
     let demote =
         |server: &mut Server| server.run(&["REPLICAOF", "127.0.0.1", &nobody.number().to_string()]);
     survives(demote, |server| server.run(&["REPLICAOF", "NO", "ONE"])).await;
+}
+
+/// Heartbeats keep their connection, so each one ends the outage that the last call began.
+#[tokio::test]
+async fn a_server_with_too_many_clients_is_not_flooded_with_more() {
+    let (server, db) = (Server::start(), Db::default());
+    let app = App::start(patient(&server.url()), &db).await;
+    let mut admin = server.connect().unwrap();
+    let mut limit = |clients: u32| {
+        let mut command = redis::cmd("CONFIG");
+        command.arg("SET").arg("maxclients").arg(clients);
+        command.exec(&mut admin).unwrap();
+    };
+    limit(1);
+    // Another runtime needs a connection of its own.
+    let calls = async {
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_secs(1) {
+            app.get(Tiers::L2, 1).await;
+        }
+    };
+    thread::scope(|scope| _ = scope.spawn(|| new_runtime().block_on(calls)));
+    limit(100);
+    let rejected = server.info("rejected_connections").unwrap();
+    assert!(
+        (1..20).contains(&rejected.parse::<u32>().unwrap()),
+        "{rejected}"
+    );
+    app.recovers().await;
 }
 
 #[tokio::test]

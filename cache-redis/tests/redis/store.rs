@@ -2,30 +2,18 @@
 
 use std::{slice, sync::Arc, time::Duration};
 
-use cache_core::l2::{Address, Claim, Claimed, Continuity, LEASE_LIFE, Snapshot, Take, Target};
+use cache_core::l2::{Address, Claimed, Continuity, Snapshot, Take, Target};
 use futures_util::future::join_all;
-use testkit::{Cluster, Proxy, Server, eventually};
+use testkit::{Cluster, Proxy, Server, conformance::claim, eventually};
 
 use crate::app::{AMPLE, patient};
 
-fn address(id: u64) -> Arc<Address> {
+pub fn address(id: u64) -> Arc<Address> {
     Arc::new(Address {
         id: format!("f({id})"),
         function: "f".into(),
         tags: vec![format!("tag:{id}")],
     })
-}
-
-fn claim<'a>(address: &'a Address, seen: &'a Snapshot, token: u64) -> Claim<'a> {
-    Claim {
-        address,
-        seen,
-        token,
-        lock: LEASE_LIFE,
-        patience: 2,
-        seize: false,
-        keep_versions: AMPLE,
-    }
 }
 
 #[tokio::test]

@@ -137,7 +137,8 @@ fn any_address() -> Arc<Address> {
     address("f", "1", &["tag"])
 }
 
-fn claim<'a>(address: &'a Address, seen: &'a Snapshot, token: u64) -> Claim<'a> {
+/// An ordinary claim, whose lock and versions outlast a test.
+pub fn claim<'a>(address: &'a Address, seen: &'a Snapshot, token: u64) -> Claim<'a> {
     Claim {
         address,
         seen,

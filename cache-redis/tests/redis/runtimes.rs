@@ -1,0 +1,56 @@
+//! Callers' runtimes, which may be many, blocked, idle or gone.
+
+use std::{thread, time::Duration};
+
+use futures_util::FutureExt;
+use testkit::{Server, wait_until};
+use tokio::task::yield_now;
+
+use crate::{
+    app::{App, Db, Tiers, new_runtime, patient},
+    store::address,
+};
+
+#[test]
+fn the_cache_outlives_the_runtime_that_installed_it() {
+    let (server, db) = (Server::start(), Db::default());
+    let (a, b) = new_runtime().block_on(App::pair(patient(&server.url()), &db));
+    // This one lives on, but is no longer driven.
+    let idle = new_runtime();
+    assert!(idle.block_on(a.caches(Tiers::L2, 1)));
+    new_runtime().block_on(async {
+        assert!(a.caches(Tiers::L2, 2).await);
+        a.is_heard_by(&b).await;
+    });
+    assert!(futures_executor::block_on(a.caches(Tiers::L2, 3)));
+
+    drop((a, b, idle));
+    wait_until("only this query is connected", || {
+        server.info("connected_clients").unwrap() == "1"
+    });
+}
+
+#[tokio::test]
+async fn a_blocked_runtime_does_not_mark_redis_as_down() {
+    let (server, budget) = (Server::start(), Duration::from_millis(500));
+    let builder = patient(&server.url()).time_budget(budget);
+    // Elsewhere, so that this runtime has no connection yet.
+    let connect = || new_runtime().block_on(builder.connect()).unwrap();
+    let store = thread::scope(|scope| scope.spawn(connect).join().unwrap());
+    let addresses = [address(1)];
+
+    // While it connects, which may take four budgets.
+    assert!(store.read(&addresses, budget).now_or_never().is_none());
+    yield_now().await;
+    thread::sleep(budget * 5);
+    store.read(&addresses, budget).await;
+    assert!(store.is_healthy());
+
+    // While it waits for a reply.
+    assert!(store.read(&addresses, budget).await[0].is_ok());
+    let mut read = store.read(&addresses, budget);
+    assert!((&mut read).now_or_never().is_none());
+    thread::sleep(budget * 2);
+    read.await;
+    assert!(store.is_healthy());
+}
