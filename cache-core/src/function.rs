@@ -229,7 +229,6 @@ impl Function {
                 !alive
             });
         }
-        self.l1.settle();
         self.retries.sweep(now);
     }
 

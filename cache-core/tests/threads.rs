@@ -237,7 +237,6 @@ fn the_capacity_holds_under_concurrent_inserts() {
             assert_eq!(cache.get_or_load(&key, async || key).await, key);
         }
     });
-    instance.advance(Duration::ZERO);
     let kept = (0..400).filter(|key| cache.peek(key).is_some()).count() as u64;
     assert!((50..=100).contains(&kept), "{kept} entries");
     assert_eq!(cache.stats().entries, kept);

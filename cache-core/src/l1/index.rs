@@ -133,7 +133,8 @@ pub(crate) trait AnyIndex: Send + Sync {
     /// Shows `wanted` the key's entry, and clones the value if it says so.
     fn find(&self, key: &AnyKey, wanted: &mut dyn FnMut(&Meta) -> bool) -> Option<AnyValue>;
     /// The caller has removed the key's old entry, and keeps other writers of the key out.
-    fn insert(&self, key: &AnyKey, value: &AnyValue, meta: Meta);
+    /// Returns whether it is stored.
+    fn insert(&self, key: &AnyKey, value: &AnyValue, meta: Meta) -> bool;
     /// The entry waits in this thread's batch until there are dozens, or until a flush.
     fn remove(&self, id: EntryId) -> bool;
     /// Frees what this thread has removed. It costs a system call that interrupts other cores.
@@ -153,17 +154,18 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyIndex for Index<K, V> {
         wanted(&entry.meta).then(|| Arc::new(entry.value.clone()) as AnyValue)
     }
 
-    fn insert(&self, key: &AnyKey, value: &AnyValue, meta: Meta) {
+    fn insert(&self, key: &AnyKey, value: &AnyValue, meta: Meta) -> bool {
         let alike = Cell::new(0);
         let count = Probe(key.hash, |entry: &Entry<K, V>| {
             alike.set(alike.get() + usize::from(entry.meta.id.hash == key.hash));
             alike.get() == MOST_WITH_ONE_HASH
         });
-        if self.0.pin().contains_key(&count) {
-            return;
+        let table = self.0.pin();
+        if table.contains_key(&count) {
+            return false;
         }
         let (key, value) = (key.get::<K>().clone(), view::<V>(value).clone());
-        self.0.pin().insert(Entry { key, value, meta }, ());
+        table.insert(Entry { key, value, meta }, ()).is_none()
     }
 
     fn remove(&self, id: EntryId) -> bool {

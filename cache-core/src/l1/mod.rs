@@ -1,17 +1,16 @@
-//! The in-process tier. The index holds the entries; moka holds their order and picks the victims.
+//! The in-process tier: an index of the entries, and their order of eviction.
 
 mod index;
+mod order;
 
 use std::sync::{
-    Arc, OnceLock,
-    atomic::{
-        AtomicBool, AtomicU32, AtomicU64,
-        Ordering::{Acquire, Relaxed, Release},
-    },
+    Arc,
+    atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
 pub(crate) use index::{AnyIndex, EntryId, Hold, Index, Meta};
-use moka::{notification::RemovalCause, policy::EvictionPolicy, sync::Cache};
+use order::Order;
+use parking_lot::Mutex;
 
 use crate::{key::AnyKey, shape::AnyValue};
 
@@ -21,18 +20,14 @@ const DEFAULT_CAPACITY: u64 = 10_000;
 /// most every second era, which costs a hot key nothing and stays close to exact LRU.
 const ERAS_PER_CAPACITY: u64 = 32;
 
-/// Each entry's weight, from the least to the most recently used.
-type Order = Cache<EntryId, u32, foldhash::fast::RandomState>;
-
 pub(crate) struct L1 {
     era: Era,
     index: Arc<dyn AnyIndex>,
-    /// Made on first use: it is the bulk of an empty cache.
-    order: OnceLock<Order>,
     capacity: u64,
+    /// An entry joins the index first and leaves it last, so none escapes eviction.
+    order: Mutex<Order>,
     inserted: AtomicU64,
-    evictions: Arc<AtomicU64>,
-    is_unsettled: AtomicBool,
+    evictions: AtomicU64,
 }
 
 /// Every hit reads it, so it stays off the cache lines that inserts write.
@@ -41,47 +36,19 @@ struct Era(AtomicU32);
 
 impl L1 {
     pub fn new(index: Arc<dyn AnyIndex>, capacity: Option<u64>) -> Self {
+        let capacity = capacity.unwrap_or(DEFAULT_CAPACITY);
         Self {
             era: Era(AtomicU32::new(0)),
             index,
-            order: OnceLock::new(),
-            capacity: capacity.unwrap_or(DEFAULT_CAPACITY),
+            capacity,
+            order: Mutex::new(Order::new(capacity)),
             inserted: AtomicU64::new(0),
-            evictions: Arc::default(),
-            is_unsettled: AtomicBool::new(false),
+            evictions: AtomicU64::new(0),
         }
     }
 
     pub fn hold(&self) -> Hold<'_> {
         self.index.hold()
-    }
-
-    /// Any call to moka may evict, on the caller's thread.
-    fn reorder(&self, change: impl FnOnce(&Order)) {
-        // moka evicts under a lock, and never again calls a listener that has panicked.
-        let _hold = self.hold();
-        let evictions = self.evictions();
-        change(self.order());
-        if self.evictions() != evictions {
-            self.index.flush();
-        }
-    }
-
-    fn order(&self) -> &Order {
-        self.order.get_or_init(|| {
-            let (index, evictions) = (self.index.clone(), self.evictions.clone());
-            Cache::builder()
-                .max_capacity(self.capacity)
-                // The default, TinyLFU, turns away keys that are popular only for a while.
-                .eviction_policy(EvictionPolicy::lru())
-                .weigher(|_, weight: &u32| *weight)
-                .eviction_listener(move |id: Arc<EntryId>, _, cause| {
-                    if cause == RemovalCause::Size && index.remove(*id) {
-                        evictions.fetch_add(1, Relaxed);
-                    }
-                })
-                .build_with_hasher(Default::default())
-        })
     }
 
     #[inline]
@@ -99,8 +66,11 @@ impl L1 {
 
     #[cold]
     fn promote(&self, meta: &Meta) {
-        meta.promoted.store(self.era(), Relaxed);
-        self.reorder(|order| _ = order.get(&meta.id));
+        // A hit never waits. If the order is busy, the entry's next hit tries again.
+        if let Some(mut order) = self.order.try_lock() {
+            order.promote(meta.id);
+            meta.promoted.store(self.era(), Relaxed);
+        }
     }
 
     pub fn find(&self, key: &AnyKey, mut wanted: impl FnMut(&Meta) -> bool) -> Option<AnyValue> {
@@ -118,36 +88,36 @@ impl L1 {
 
     /// The caller holds the key's lock, and has removed its old entry.
     pub fn insert(&self, key: &AnyKey, value: &AnyValue, meta: Meta, weight: usize) {
-        // Past `u32::MAX` moka can't count it, and so couldn't keep the bound.
-        let Ok(weight) = u32::try_from(weight.max(1)) else {
-            return;
-        };
-        if u64::from(weight) > self.capacity {
+        let (id, weight) = (meta.id, weight.max(1) as u64);
+        if weight > self.capacity || !self.index.insert(key, value, meta) {
             return;
         }
-        let id = meta.id;
-        self.index.insert(key, value, meta);
-        self.reorder(|order| order.insert(id, weight));
-        self.is_unsettled.store(true, Release);
+        let victims = self.order.lock().insert(id, weight);
+        if !victims.is_empty() {
+            self.evictions.fetch_add(self.free(&victims), Relaxed);
+        }
 
         let era_weight = self.capacity.div_ceil(ERAS_PER_CAPACITY);
-        let before = self.inserted.fetch_add(weight.into(), Relaxed);
-        let eras = (before % era_weight + u64::from(weight)) / era_weight;
+        let before = self.inserted.fetch_add(weight, Relaxed);
+        let eras = (before % era_weight).saturating_add(weight) / era_weight;
         if eras > 0 {
             self.era.0.fetch_add(eras as u32, Relaxed);
-            // Left alone, moka lets dozens of entries pass the bound, however heavy they are.
-            self.settle();
         }
     }
 
     pub fn remove(&self, ids: &[EntryId]) {
+        // One at a time, so that a long sweep holds up no insert.
+        ids.iter().for_each(|id| self.order.lock().remove(*id));
+        self.free(ids);
+    }
+
+    /// Takes entries out of the index, and returns how many were there.
+    fn free(&self, ids: &[EntryId]) -> u64 {
+        // A value's `Drop` may panic, so none runs until all are out.
         let _hold = self.hold();
-        for id in ids {
-            self.index.remove(*id);
-            self.order().invalidate(id);
-        }
-        self.is_unsettled.store(true, Release);
+        let removed = ids.iter().filter(|id| self.index.remove(**id)).count();
         self.index.flush();
+        removed as u64
     }
 
     /// Removes the entries that `is_dead` picks.
@@ -157,19 +127,7 @@ impl L1 {
             .for_each(&mut |meta| dead.extend(is_dead(meta).then_some(meta.id)));
         if !dead.is_empty() {
             self.remove(&dead);
-        }
-    }
-
-    /// Carries out the evictions and removals that moka has put off.
-    pub fn settle(&self) {
-        if self.is_unsettled.swap(false, Acquire) {
-            self.reorder(|order| {
-                order.run_pending_tasks();
-                // moka breaks off after 100 ms.
-                if order.weighted_size() > self.capacity {
-                    self.is_unsettled.store(true, Release);
-                }
-            });
+            self.order.lock().shrink();
         }
     }
 

@@ -47,7 +47,6 @@ async fn the_least_recently_used_entry_is_evicted() {
         same(id).await;
         same(0).await;
     }
-    Instance::current().advance(ms(1));
     let stats = same_cache().stats();
     assert_eq!(
         (stats.loads, stats.entries, stats.evictions),
@@ -90,7 +89,7 @@ async fn an_idle_cache_frees_what_expired_or_was_invalidated() {
 }
 
 #[tokio::test]
-async fn an_idle_cache_finishes_an_eviction_that_moka_broke_off() {
+async fn one_heavy_entry_evicts_all_it_must_at_once() {
     const CAPACITY: u32 = 30_000;
     #[cached(ttl = 600, tiers = l1, capacity = 30_000, weigh = |weight| *weight as usize, skip(weight))]
     async fn weighed(_id: u32, weight: u32) -> u32 {
@@ -100,12 +99,33 @@ async fn an_idle_cache_finishes_an_eviction_that_moka_broke_off() {
     for id in 0..CAPACITY {
         weighed(id, 1).await;
     }
-    // moka stops after 100 ms of evicting.
     weighed(CAPACITY, CAPACITY).await;
-    for _ in 0..1000 {
-        cache_core::Instance::current().advance(ms(1));
-    }
     assert_eq!(weighed_cache().stats().entries, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_cache_holds_just_under_its_capacity_and_frees_what_it_evicts() {
+    let (_, _entered) = alone();
+    let cache = Builder::new("full", secs(600)).capacity(1000);
+    let (cache, value) = (cache.build_l1_only().unwrap(), Arc::new(()));
+    for id in 1..3000 {
+        cache.get_or_load(&id, async || value.clone()).await;
+        let alive = Arc::strong_count(&value) - 1;
+        assert!((id.min(990)..=1000).contains(&alive), "{alive} of {id}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn weights_may_be_as_large_as_the_capacity_can() {
+    #[cached(ttl = 600, tiers = l1, capacity = usize::MAX, weigh = |_| usize::MAX / 2)]
+    async fn huge(id: u32) -> u32 {
+        id
+    }
+    let (_, _entered) = alone();
+    for id in 0..5 {
+        huge(id).await;
+    }
+    assert_eq!(huge_cache().stats().entries, 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -116,9 +136,13 @@ async fn keys_that_all_hash_alike_get_right_answers_in_bounded_memory() {
         fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
     }
     let (_, _entered) = alone();
-    let cache = Builder::new("alike", secs(600)).build().unwrap();
+    let cache = Builder::new("alike", secs(600))
+        .capacity(9)
+        .build()
+        .unwrap();
     for id in (0..200).chain(0..200) {
         assert_eq!(cache.get_or_load(&Alike(id), async || id).await, id);
     }
-    assert_eq!(cache.stats().entries, 4);
+    let stats = cache.stats();
+    assert_eq!((stats.entries, stats.evictions), (4, 0));
 }
