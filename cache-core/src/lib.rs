@@ -26,8 +26,9 @@
 //!
 //! The cargo feature `bincode` adds that [`Codec`].
 //!
-//! The API follows semantic versioning, except for [`l2`]. That is the protocol between this crate
-//! and a store, and may change in any release, so a crate that implements it pins an exact version.
+//! The API follows semantic versioning, except for [`l2`] and [`Instance::attach`]. They are the
+//! protocol between this crate and a store, and may change in any release, so a crate that
+//! implements a store pins an exact version.
 
 #[doc(hidden)]
 #[path = "private/mod.rs"]
