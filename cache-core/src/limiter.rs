@@ -10,7 +10,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::{
+    runtime::RuntimeFlavor,
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
+};
 
 use crate::{runtime, shared::Shared};
 
@@ -28,8 +31,37 @@ pub(crate) struct Permit {
 
 /// Room for a background load, which must stop when `wanted` resolves.
 pub(crate) struct SparePermit {
-    _permit: OwnedSemaphorePermit,
+    _permit: Permit,
     pub wanted: oneshot::Receiver<()>,
+}
+
+impl Permit {
+    /// A task takes and holds the room on the caller's behalf, so that it is given up after
+    /// `longest` even if the caller is never polled again.
+    fn hold(
+        instance: &Arc<Shared>,
+        longest: Duration,
+        room: impl Future<Output = Option<OwnedSemaphorePermit>> + Send + 'static,
+    ) -> Self {
+        let (held, released) = oneshot::channel();
+        let mut runtime = runtime::current();
+        if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
+            // Its tasks stand still whenever nobody blocks on it.
+            runtime = instance.runtime();
+        }
+        let instance = instance.clone();
+        runtime.spawn(async move {
+            tokio::select! {
+                biased;
+                _ = released => {}
+                () = async {
+                    let _room = room.await;
+                    instance.clock.sleep(longest).await;
+                } => {}
+            }
+        });
+        Self { _held: held }
+    }
 }
 
 impl Limiter {
@@ -45,28 +77,17 @@ impl Limiter {
         self.queued.load(SeqCst)
     }
 
-    /// A task holds the room on the caller's behalf, so that it is given up after `longest`
-    /// even if the caller is never polled again.
     pub async fn acquire(self: &Arc<Self>, instance: &Arc<Shared>, longest: Duration) -> Permit {
-        let (held, mut released) = oneshot::channel();
         let (grant, granted) = oneshot::channel();
-        let (limiter, instance) = (self.clone(), instance.clone());
-        runtime::current().spawn(async move {
-            let _permit = tokio::select! {
-                biased;
-                _ = &mut released => return,
-                permit = limiter.wait() => permit,
-            };
+        let limiter = self.clone();
+        let permit = Permit::hold(instance, longest, async move {
+            let room = limiter.wait().await;
             _ = grant.send(());
-            tokio::select! {
-                biased;
-                _ = released => {}
-                () = instance.clock.sleep(longest) => {}
-            }
+            room
         });
         // An error means that the runtime is shutting down.
         _ = granted.await;
-        Permit { _held: held }
+        permit
     }
 
     async fn wait(&self) -> Option<OwnedSemaphorePermit> {
@@ -92,17 +113,17 @@ impl Limiter {
         self.permits.clone().acquire_owned().await.ok()
     }
 
-    pub fn spare(&self) -> Option<SparePermit> {
+    pub fn spare(&self, instance: &Arc<Shared>, longest: Duration) -> Option<SparePermit> {
         let mut background = self.background.lock();
         if self.queued() > 0 {
             return None;
         }
-        let permit = self.permits.clone().try_acquire_owned().ok()?;
+        let room = self.permits.clone().try_acquire_owned().ok()?;
         let (stop, wanted) = oneshot::channel();
         background.retain(|stop| !stop.is_closed());
         background.push_back(stop);
         Some(SparePermit {
-            _permit: permit,
+            _permit: Permit::hold(instance, longest, async { Some(room) }),
             wanted,
         })
     }

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use parking_lot::Mutex;
-use tokio::task::AbortHandle;
+use tokio::{runtime::Handle, task::AbortHandle};
 
 use crate::{
     Error,
@@ -127,15 +127,19 @@ impl Shared {
         }
     }
 
-    /// Runs `task` for as long as the instance lives.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let runtime = match self.clock {
+    /// Where the instance's own tasks run. A test's must see the test's paused time.
+    pub fn runtime(&self) -> Handle {
+        match self.clock {
             Clock::System => runtime::background().clone(),
             Clock::Test(_) => runtime::current(),
-        };
+        }
+    }
+
+    /// Runs `task` for as long as the instance lives.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let mut tasks = self.tasks.lock();
         tasks.retain(|task| !task.is_finished());
-        tasks.push(runtime.spawn(task).abort_handle());
+        tasks.push(self.runtime().spawn(task).abort_handle());
     }
 }
 

@@ -84,11 +84,12 @@ impl Background {
         F: Future<Output = Loaded>,
     {
         let function = self.read.function.clone();
+        let longest = function.spec.policy.takeover_after;
         let mut permit = match &function.limiter {
-            Some(limiter) => Some(limiter.spare()?),
+            Some(limiter) => Some(limiter.spare(&function.instance, longest)?),
             None => None,
         };
-        let deadline = self.read.now() + function.spec.policy.takeover_after;
+        let deadline = self.read.now() + longest;
         let read = &mut self.read;
         let loaded = tokio::select! {
             biased;

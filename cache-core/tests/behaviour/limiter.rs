@@ -1,6 +1,11 @@
-use cache_core::cached;
+use cache_core::{Instance, cached};
 use futures_util::{FutureExt, future::join_all, poll};
-use tokio::{join, time::sleep};
+use tokio::{
+    join,
+    runtime::Builder,
+    task::yield_now,
+    time::{sleep, timeout},
+};
 
 use crate::support::*;
 
@@ -78,4 +83,38 @@ async fn waiting_for_another_instance_holds_no_permit() {
         after(ms(100), other_key)
     );
     assert_eq!(took, LOAD);
+}
+
+/// As in a synchronous wrapper that keeps a runtime for each thread.
+#[test]
+fn a_runtime_that_is_no_longer_driven_keeps_no_permit() {
+    #[cached(
+        ttl = "1ms",
+        stale = 600,
+        max_loads = 1,
+        takeover_after = "100ms",
+        skip(hangs)
+    )]
+    async fn same(id: u32, hangs: bool) -> u32 {
+        if hangs {
+            std::future::pending().await
+        }
+        id
+    }
+    let _entered = Instance::new().enter();
+    let runtime = || Builder::new_current_thread().enable_all().build().unwrap();
+    let load_elsewhere =
+        |id| runtime().block_on(async { timeout(secs(30), same(id, false)).await });
+
+    let idle = runtime();
+    idle.block_on(same(1, false));
+    assert_eq!(load_elsewhere(2), Ok(2), "a finished load kept its permit");
+
+    idle.block_on(async {
+        while same_cache().stats().refreshes == 0 {
+            same(1, true).await;
+            yield_now().await;
+        }
+    });
+    assert_eq!(load_elsewhere(3), Ok(3), "a refresh kept its permit");
 }
