@@ -135,6 +135,7 @@ pub(crate) trait AnyIndex: Send + Sync {
     /// The caller has removed the key's old entry, and keeps other writers of the key out.
     /// Returns whether it is stored.
     fn insert(&self, key: &AnyKey, value: &AnyValue, meta: Meta) -> bool;
+    fn reserve(&self, more: usize);
     /// The entry waits in this thread's batch until there are dozens, or until a flush.
     fn remove(&self, id: EntryId) -> bool;
     /// Frees what this thread has removed. It costs a system call that interrupts other cores.
@@ -166,6 +167,10 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyIndex for Index<K, V> {
         }
         let (key, value) = (key.get::<K>().clone(), view::<V>(value).clone());
         table.insert(Entry { key, value, meta }, ()).is_none()
+    }
+
+    fn reserve(&self, more: usize) {
+        self.0.pin().reserve(more);
     }
 
     fn remove(&self, id: EntryId) -> bool {

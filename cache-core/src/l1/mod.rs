@@ -92,9 +92,14 @@ impl L1 {
         if weight > self.capacity || !self.index.insert(key, value, meta) {
             return;
         }
-        let victims = self.order.lock().insert(id, weight);
+        let mut order = self.order.lock();
+        let (victims, len) = (order.insert(id, weight), order.len());
+        drop(order);
         if !victims.is_empty() {
             self.evictions.fetch_add(self.free(&victims), Relaxed);
+        } else if len.is_power_of_two() {
+            // In a table that is at most half full, most hits take one probe.
+            self.index.reserve(len);
         }
 
         let era_weight = self.capacity.div_ceil(ERAS_PER_CAPACITY);

@@ -43,6 +43,10 @@ impl Order {
         victims
     }
 
+    pub fn len(&self) -> usize {
+        self.weights.len()
+    }
+
     pub fn promote(&mut self, id: EntryId) {
         self.weights.to_back(&id);
     }
