@@ -39,8 +39,14 @@ impl Expected<'_> {
         let column = span["column_start"].as_u64().unwrap() as usize;
         span["line_start"] == self.line
             && code[column - 1..].starts_with(self.token)
-            && self.texts.iter().all(|text| rendered(error).contains(text))
+            && self.texts.iter().all(|text| says(error, text))
     }
+}
+
+/// An error may quote the very comment that expects it.
+fn says(error: &Value, text: &str) -> bool {
+    let mut lines = rendered(error).lines();
+    lines.any(|line| line.contains(text) && !line.contains("//~"))
 }
 
 fn rendered(error: &Value) -> &str {
