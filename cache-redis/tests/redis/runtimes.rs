@@ -54,3 +54,23 @@ async fn a_blocked_runtime_does_not_mark_redis_as_down() {
     read.await;
     assert!(store.is_healthy());
 }
+
+#[tokio::test]
+async fn a_blocked_runtime_still_learns_that_redis_is_frozen() {
+    let (server, budget) = (Server::start(), Duration::from_millis(500));
+    let builder = patient(&server.url()).time_budget(budget);
+    let (store, addresses) = (builder.connect().await.unwrap(), [address(1)]);
+    assert!(store.read(&addresses, budget).await[0].is_ok());
+
+    server.freeze();
+    let mut read = store.read(&addresses, budget);
+    assert!((&mut read).now_or_never().is_none());
+    wait_until("a heartbeat is missed", || !store.is_healthy());
+    assert!(read.await[0].is_err());
+    let at_once = store.read(&addresses, budget).now_or_never();
+    assert!(at_once.unwrap()[0].is_err());
+
+    server.thaw();
+    wait_until("a heartbeat is answered", || store.is_healthy());
+    assert!(store.read(&addresses, budget).await[0].is_ok());
+}
