@@ -1,8 +1,12 @@
 //! Races between threads in the L1 index and the flight table.
 
 use std::{
+    cell::Cell,
     future,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    sync::{
+        Arc, Barrier,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
     thread,
     time::Duration,
 };
@@ -240,4 +244,53 @@ fn the_capacity_holds_under_concurrent_inserts() {
     let kept = (0..400).filter(|key| cache.peek(key).is_some()).count() as u64;
     assert!((50..=100).contains(&kept), "{kept} entries");
     assert_eq!(cache.stats().entries, kept);
+}
+
+#[test]
+fn a_value_is_freed_even_if_it_goes_while_others_are_read() {
+    const READERS: usize = 3;
+    static MEETING: Barrier = Barrier::new(READERS + 1);
+    thread_local!(static IS_READER: Cell<bool> = const { Cell::new(false) });
+    struct Slow(Arc<()>);
+    impl Clone for Slow {
+        fn clone(&self) -> Self {
+            if IS_READER.get() {
+                MEETING.wait();
+                MEETING.wait();
+            }
+            Self(self.0.clone())
+        }
+    }
+
+    for way in ["invalidated", "expired", "evicted"] {
+        let instance = Instance::for_test();
+        let _entered = instance.enter();
+        let cache = Builder::new("freed", HOUR).capacity(2);
+        let (cache, value) = (cache.build_l1_only().unwrap(), Arc::new(()));
+        let load = |key: u8, value| {
+            let call = cache.get_or_load(&key, async move || Slow(value));
+            call.now_or_never().unwrap();
+        };
+        load(0, value.clone());
+        instance.advance(HOUR / 2);
+        load(1, Arc::default());
+        thread::scope(|scope| {
+            for _ in 0..READERS {
+                scope.spawn(|| {
+                    let _entered = instance.enter();
+                    IS_READER.set(true);
+                    cache.peek(&1);
+                });
+            }
+            MEETING.wait();
+            match way {
+                "invalidated" => _ = cache.invalidate(&0).now_or_never(),
+                "expired" => instance.advance(HOUR / 2),
+                _ => load(2, Arc::default()),
+            }
+            MEETING.wait();
+        });
+        instance.advance(Duration::from_secs(1));
+        assert_eq!(Arc::strong_count(&value), 1, "{way}");
+    }
 }

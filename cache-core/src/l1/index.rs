@@ -25,6 +25,9 @@ use crate::{
 /// to one of the same size, again and again, until memory runs out.
 const MOST_WITH_ONE_HASH: usize = 4;
 
+/// papaya frees a thread's batch of removed entries by itself once it has one more than this.
+pub(super) const BATCH: usize = 31;
+
 /// In this order, so that what a hit reads is side by side.
 #[repr(C)]
 pub(crate) struct Entry<K, V> {
@@ -58,7 +61,13 @@ pub(crate) struct EntryId {
     pub born: u64,
 }
 
-pub(crate) struct Index<K, V>(papaya::HashMap<Entry<K, V>, (), BuildNoHashHasher<u64>>);
+pub(crate) struct Index<K, V>(Table<Entry<K, V>>, Padding);
+
+type Table<K> = papaya::HashMap<K, (), BuildNoHashHasher<u64>>;
+
+/// A flush does nothing if the batch has fewer entries than there are threads in the index. This
+/// table shares the index's batches, and each write to it adds an entry.
+type Padding = Box<Table<u64>>;
 
 /// Looks for the entry with this hash that the closure accepts.
 struct Probe<F>(u64, F);
@@ -91,12 +100,17 @@ impl<K, V> PartialEq for Entry<K, V> {
 
 impl<K, V> Eq for Entry<K, V> {}
 
-impl<K: Key, V> Index<K, V> {
+impl<K: Key, V: Send + 'static> Index<K, V> {
     pub fn new() -> Self {
         // An incremental resize leaves removed entries in the old table, where they hide their key's
         // next entry from a probe by key. An invalidation would miss it, and it would come back.
-        let table = papaya::HashMap::builder().hasher(Default::default());
-        Self(table.resize_mode(ResizeMode::Blocking).build())
+        let table = papaya::HashMap::builder().resize_mode(ResizeMode::Blocking);
+        let collector = Arc::default();
+        let table = table.shared_collector(Arc::clone(&collector));
+        let padding = papaya::HashMap::builder().shared_collector(collector);
+        let padding = Box::new(padding.hasher(Default::default()).build());
+        padding.pin().insert(0, ());
+        Self(table.hasher(Default::default()).build(), padding)
     }
 
     #[inline]
@@ -112,7 +126,7 @@ impl<K, V> Pinned<'_, K, V> {
     #[inline]
     pub fn get(&self, hash: u64, matches: impl Fn(&K) -> bool) -> Option<&Entry<K, V>> {
         let probe = Probe(hash, |entry: &Entry<K, V>| matches(&entry.key));
-        let Self(Index(table), guard) = self;
+        let Self(Index(table, _), guard) = self;
         Some(table.get_key_value(&probe, guard)?.0)
     }
 
@@ -138,8 +152,9 @@ pub(crate) trait AnyIndex: Send + Sync {
     fn reserve(&self, more: usize);
     /// The entry waits in this thread's batch until there are dozens, or until a flush.
     fn remove(&self, id: EntryId) -> bool;
-    /// Frees what this thread has removed. It costs a system call that interrupts other cores.
-    fn flush(&self);
+    /// Frees the entries that this thread has just `removed`, and the tables that it has replaced.
+    /// It costs a system call that interrupts other cores.
+    fn flush(&self, removed: usize);
     fn for_each(&self, visit: &mut dyn FnMut(&Meta));
     fn len(&self) -> usize;
 }
@@ -178,8 +193,12 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyIndex for Index<K, V> {
         self.0.pin().remove(&probe).is_some()
     }
 
-    fn flush(&self) {
-        self.0.guard().flush();
+    fn flush(&self, removed: usize) {
+        let guard = self.0.guard();
+        for _ in removed % (BATCH + 1)..BATCH {
+            self.1.insert(0, (), &guard);
+        }
+        guard.flush();
     }
 
     fn for_each(&self, visit: &mut dyn FnMut(&Meta)) {

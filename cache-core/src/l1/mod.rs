@@ -20,6 +20,9 @@ const DEFAULT_CAPACITY: u64 = 10_000;
 /// most every second era, which costs a hot key nothing and stays close to exact LRU.
 const ERAS_PER_CAPACITY: u64 = 32;
 
+/// Any insert may replace the index's table, and the old one waits for that thread to flush.
+const INSERTS_PER_FLUSH: u64 = 256;
+
 pub(crate) struct L1 {
     era: Era,
     index: Arc<dyn AnyIndex>,
@@ -100,6 +103,8 @@ impl L1 {
         } else if len.is_power_of_two() {
             // In a table that is at most half full, most hits take one probe.
             self.index.reserve(len);
+        } else if id.hash.is_multiple_of(INSERTS_PER_FLUSH) {
+            self.index.flush(0);
         }
 
         let era_weight = self.capacity.div_ceil(ERAS_PER_CAPACITY);
@@ -121,7 +126,7 @@ impl L1 {
         // A value's `Drop` may panic, so none runs until all are out.
         let _hold = self.hold();
         let removed = ids.iter().filter(|id| self.index.remove(**id)).count();
-        self.index.flush();
+        self.index.flush(removed);
         removed as u64
     }
 

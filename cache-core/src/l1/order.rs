@@ -2,12 +2,11 @@
 
 use hashlink::LinkedHashMap;
 
-use super::EntryId;
+use super::{EntryId, index::BATCH};
 
 /// Freeing entries costs a system call, so a full cache evicts a few more than it must: this share
 /// of its capacity at most, and no more than the index frees at a stroke.
 const SPARE_SHARE: u64 = 128;
-const SPARE_ENTRIES: usize = 31;
 
 pub(super) struct Order {
     /// From the least to the most recently used.
@@ -31,8 +30,7 @@ impl Order {
         if self.room < weight {
             let spare = weight.saturating_add(self.capacity / SPARE_SHARE);
             while let Some((&oldest, &frees)) = self.weights.front()
-                && (self.room < weight
-                    || self.room + frees <= spare && victims.len() < SPARE_ENTRIES)
+                && (self.room < weight || self.room + frees <= spare && victims.len() < BATCH)
             {
                 self.remove(oldest);
                 victims.push(oldest);
