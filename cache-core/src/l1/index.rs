@@ -61,13 +61,14 @@ pub(crate) struct EntryId {
     pub born: u64,
 }
 
-pub(crate) struct Index<K, V>(Table<Entry<K, V>>, Padding);
+pub(crate) struct Index<K, V> {
+    table: Table<Entry<K, V>>,
+    /// A flush does nothing if the batch has fewer entries than there are threads in the index.
+    /// This table shares the index's batches, and each write to it adds an entry.
+    padding: Box<Table<u64>>,
+}
 
 type Table<K> = papaya::HashMap<K, (), BuildNoHashHasher<u64>>;
-
-/// A flush does nothing if the batch has fewer entries than there are threads in the index. This
-/// table shares the index's batches, and each write to it adds an entry.
-type Padding = Box<Table<u64>>;
 
 /// Looks for the entry with this hash that the closure accepts.
 struct Probe<F>(u64, F);
@@ -105,17 +106,19 @@ impl<K: Key, V: Send + 'static> Index<K, V> {
         // An incremental resize leaves removed entries in the old table, where they hide their key's
         // next entry from a probe by key. An invalidation would miss it, and it would come back.
         let table = papaya::HashMap::builder().resize_mode(ResizeMode::Blocking);
+        // Share it no further: a table that is dropped frees all of the collector's garbage.
         let collector = Arc::default();
         let table = table.shared_collector(Arc::clone(&collector));
         let padding = papaya::HashMap::builder().shared_collector(collector);
         let padding = Box::new(padding.hasher(Default::default()).build());
         padding.pin().insert(0, ());
-        Self(table.hasher(Default::default()).build(), padding)
+        let table = table.hasher(Default::default()).build();
+        Self { table, padding }
     }
 
     #[inline]
     pub fn pin(&self) -> Pinned<'_, K, V> {
-        Pinned(self, self.0.guard())
+        Pinned(self, self.table.guard())
     }
 }
 
@@ -126,7 +129,7 @@ impl<K, V> Pinned<'_, K, V> {
     #[inline]
     pub fn get(&self, hash: u64, matches: impl Fn(&K) -> bool) -> Option<&Entry<K, V>> {
         let probe = Probe(hash, |entry: &Entry<K, V>| matches(&entry.key));
-        let Self(Index(table, _), guard) = self;
+        let Self(Index { table, .. }, guard) = self;
         Some(table.get_key_value(&probe, guard)?.0)
     }
 
@@ -149,6 +152,7 @@ pub(crate) trait AnyIndex: Send + Sync {
     /// The caller has removed the key's old entry, and keeps other writers of the key out.
     /// Returns whether it is stored.
     fn insert(&self, key: &AnyKey, value: &AnyValue, meta: Meta) -> bool;
+    /// Grows the table, if `more` entries would crowd it.
     fn reserve(&self, more: usize);
     /// The entry waits in this thread's batch until there are dozens, or until a flush.
     fn remove(&self, id: EntryId) -> bool;
@@ -161,7 +165,7 @@ pub(crate) trait AnyIndex: Send + Sync {
 
 impl<K: Key, V: Clone + Send + Sync + 'static> AnyIndex for Index<K, V> {
     fn hold(&self) -> Hold<'_> {
-        self.0.guard()
+        self.table.guard()
     }
 
     fn find(&self, key: &AnyKey, wanted: &mut dyn FnMut(&Meta) -> bool) -> Option<AnyValue> {
@@ -176,7 +180,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyIndex for Index<K, V> {
             alike.set(alike.get() + usize::from(entry.meta.id.hash == key.hash));
             alike.get() == MOST_WITH_ONE_HASH
         });
-        let table = self.0.pin();
+        let table = self.table.pin();
         if table.contains_key(&count) {
             return false;
         }
@@ -185,27 +189,27 @@ impl<K: Key, V: Clone + Send + Sync + 'static> AnyIndex for Index<K, V> {
     }
 
     fn reserve(&self, more: usize) {
-        self.0.pin().reserve(more);
+        self.table.pin().reserve(more);
     }
 
     fn remove(&self, id: EntryId) -> bool {
         let probe = Probe(id.hash, |entry: &Entry<K, V>| entry.meta.id == id);
-        self.0.pin().remove(&probe).is_some()
+        self.table.pin().remove(&probe).is_some()
     }
 
     fn flush(&self, removed: usize) {
-        let guard = self.0.guard();
+        let guard = self.table.guard();
         for _ in removed % (BATCH + 1)..BATCH {
-            self.1.insert(0, (), &guard);
+            self.padding.insert(0, (), &guard);
         }
         guard.flush();
     }
 
     fn for_each(&self, visit: &mut dyn FnMut(&Meta)) {
-        self.0.pin().keys().for_each(|entry| visit(&entry.meta));
+        self.table.pin().keys().for_each(|entry| visit(&entry.meta));
     }
 
     fn len(&self) -> usize {
-        self.0.len()
+        self.table.len()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{slice, sync::Arc, time::Duration};
 
-use cache_core::l2::{Address, Claimed, Continuity, Snapshot, Take, Target};
+use cache_core::l2::{Address, Claimed, Continuity, Journal, Snapshot, Take, Target};
 use futures_util::future::join_all;
 use testkit::{Cluster, Proxy, Server, conformance::claim, eventually};
 
@@ -187,14 +187,15 @@ async fn a_batch_is_read_in_pages_and_its_bytes_are_bounded() {
     assert!((1..80).contains(&large.take(take).await.unwrap().updates.len()));
 }
 
+async fn views(server: &Server) -> Arc<dyn Journal> {
+    let store = patient(&server.url()).connect().await.unwrap();
+    store.journal("views")
+}
+
 #[tokio::test]
 async fn a_full_server_refuses_updates_and_lets_the_journal_drain() {
     let server = Server::start();
-    let journal = patient(&server.url())
-        .connect()
-        .await
-        .unwrap()
-        .journal("views");
+    let journal = views(&server).await;
     journal.append(b"first", 10).await.unwrap();
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
     let error = journal.append(b"second", 10).await.unwrap_err();
@@ -223,11 +224,7 @@ async fn a_full_server_refuses_updates_and_lets_the_journal_drain() {
 #[tokio::test]
 async fn a_lost_journal_has_a_new_source_and_its_ids_grow_under_a_clock_set_back() {
     let server = Server::start();
-    let journal = patient(&server.url())
-        .connect()
-        .await
-        .unwrap()
-        .journal("views");
+    let journal = views(&server).await;
     let lost = journal.take(TAKE).await.unwrap().source;
     server.run(&["DEL", JOURNAL]);
     journal.append(b"update", 10).await.unwrap();
