@@ -168,27 +168,35 @@ async fn a_function_may_call_itself_even_with_its_own_key() {
 async fn waiters_on_a_failing_load_come_to_load_side_by_side() {
     #[cached(ttl = 600, skip(db, all_loading))]
     async fn failing(db: &Db, all_loading: &tokio::sync::Barrier) -> Result<u64, std::io::Error> {
+        let earlier = db.loads(1);
         db.load(1).await;
-        if db.loads(1) > 2 {
+        if earlier >= 2 {
             all_loading.wait().await;
         }
         Err(std::io::ErrorKind::Other.into())
     }
 
     let (server, db) = (Server::start(), Db::default());
-    let apps = join_all((0..6).map(|_| App::start(patient(&server.url()), &db))).await;
+    let proxies = [(); 6].map(|()| Proxy::to(server.port()));
+    let start = |proxy: &Proxy| App::start(patient(&proxy.url()), &db);
+    let apps = join_all(proxies.iter().map(start)).await;
     let all_loading = tokio::sync::Barrier::new(apps.len() - 2);
-    let calls = join_all(
-        apps.iter()
-            .map(|app| app.instance.scope(failing(&db, &all_loading))),
-    );
-    assert!(
-        timeout(AMPLE, calls)
-            .await
-            .unwrap()
-            .iter()
-            .all(Result::is_err)
-    );
+    let call = |app: &App| app.instance.scope(failing(&db, &all_loading));
+    let stall = db.stall().await;
+    let waiters = async {
+        db.until_loads(1, 1).await;
+        proxies.iter().for_each(|proxy| proxy.count(":lease"));
+        join_all(apps[1..].iter().map(call)).await
+    };
+    // One that came after the first load had failed would rightly wait for a later load.
+    let fail_once_all_wait = async {
+        let is_polling = |proxy: &Proxy| proxy.round_trips() >= 3;
+        eventually("all wait", async || proxies[1..].iter().all(is_polling)).await;
+        drop(stall);
+    };
+    let calls = async { tokio::join!(call(&apps[0]), waiters, fail_once_all_wait) };
+    let (first, others, ()) = timeout(AMPLE, calls).await.unwrap();
+    assert!(first.is_err() && others.iter().all(Result::is_err));
 }
 
 /// Runs itself a second time, as the process that takes the lease.
