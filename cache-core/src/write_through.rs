@@ -11,7 +11,7 @@ use crate::{
     function::{Function, Labels},
     invalidate::{Invalidation, key_target},
     key::AnyKey,
-    l2::{Claim, Settlement, Snapshot},
+    l2::{Claim, LeaseAction, Snapshot},
     link::{Budget, Lease, Operation},
     read::Led,
     shape::AnyValue,
@@ -85,11 +85,11 @@ impl WriteThrough {
         }
         if let Some(link) = instance.link().filter(|_| self.needs_lease) {
             let lease = self.lease.take()?;
-            let settles = [lease.store(function, Some(&found))];
-            matches!(settles[0].action, Settlement::Store { .. }).then_some(())?;
+            let updates = [lease.store(function, Some(&found))];
+            matches!(updates[0].action, LeaseAction::Store { .. }).then_some(())?;
             let operation = Operation::new("store", &mut self.budget, &function.counters);
             let accepted = link
-                .ask(operation, |limit| link.l2.settle(&settles, limit))
+                .ask(operation, |limit| link.l2.update_leases(&updates, limit))
                 .await
                 .next()??;
             lease.end();

@@ -1,8 +1,8 @@
-//! Claims, settles and deletes leases.
+//! Claims, updates and deletes leases.
 
 use std::iter;
 
-use cache_core::l2::{Claim, Claimed, LEASE_LIFE, Replies, Settle, Settlement};
+use cache_core::l2::{Claim, Claimed, LEASE_LIFE, LeaseAction, LeaseUpdate, Replies};
 
 use crate::{
     net::{Deadline, Fault, Reply, Request},
@@ -91,19 +91,23 @@ impl Namespace {
         answers.collect()
     }
 
-    pub async fn settle(&self, settles: &[Settle], deadline: Deadline) -> Replies<bool> {
-        let requests = settles.iter().map(|settle| {
+    pub async fn update_leases(
+        &self,
+        updates: &[LeaseUpdate],
+        deadline: Deadline,
+    ) -> Replies<bool> {
+        let requests = updates.iter().map(|settle| {
             let mut request = self.entry_script(&scripts::SETTLE, &settle.address.id);
             request.arg(settle.token).arg(millis(LEASE_LIFE));
             match &settle.action {
-                Settlement::Store {
+                LeaseAction::Store {
                     entry,
                     expires_after,
                 } => request.arg("store").arg(millis(*expires_after)).arg(entry),
-                Settlement::Remove => request.arg("remove"),
-                Settlement::Fail => request.arg("fail"),
-                Settlement::Release => request.arg("release"),
-                Settlement::Renew { lock } => request.arg("renew").arg(millis(*lock)),
+                LeaseAction::Remove => request.arg("remove"),
+                LeaseAction::Fail => request.arg("fail"),
+                LeaseAction::Release => request.arg("release"),
+                LeaseAction::Renew { lock } => request.arg("renew").arg(millis(*lock)),
             };
             request
         });
@@ -155,7 +159,7 @@ impl Namespace {
             .arg(Claim::HEAD);
         request
             .arg(millis(claim.lock))
-            .arg(claim.patience)
+            .arg(claim.max_failures)
             .arg(millis(LEASE_LIFE));
         request
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use cache_core::{
     Error,
-    l2::{Continuity, Message, News, Position, Target},
+    l2::{Continuity, LogPage, Message, Position, Target},
 };
 use redis::Value;
 use tokio::sync::Mutex;
@@ -100,29 +100,29 @@ impl Follower {
         &self,
         namespace: &Namespace,
         after: Option<Position>,
-    ) -> Result<News, Fault> {
+    ) -> Result<LogPage, Fault> {
         let mut peer = self.peer.lock().await;
         let router = &namespace.router;
         let slot = namespace.keys.log().slot;
         let node = router.node(slot)?;
         let doubts = router.doubts();
 
-        let mut news = None;
+        let mut page = None;
         if let Some(after) = after {
-            news = read_on(namespace, &node, &mut peer, after, doubts.is_empty()).await?;
+            page = read_on(namespace, &node, &mut peer, after, doubts.is_empty()).await?;
         }
-        let mut news = match news {
-            Some(news) => news,
+        let mut page = match page {
+            Some(page) => page,
             None => skip_to_end(namespace, &node, &mut peer, after.is_some()).await?,
         };
         router.vouch_for(&node, slot)?;
-        if news.continuity == Continuity::Unbroken {
+        if page.continuity == Continuity::Unbroken {
             doubts
                 .into_iter()
                 .for_each(|(node, count)| node.clear_doubts(count));
         }
-        news.failed_over = router.take_failover();
-        Ok(news)
+        page.failed_over = router.take_failover();
+        Ok(page)
     }
 }
 
@@ -133,7 +133,7 @@ async fn read_on(
     peer: &mut Peer,
     after: Position,
     may_wait: bool,
-) -> Result<Option<News>, Fault> {
+) -> Result<Option<LogPage>, Fault> {
     let (log, cursor) = (namespace.keys.log(), StreamId::at(after));
     let mut commands = redis::pipe();
     commands
@@ -157,7 +157,7 @@ async fn read_on(
         .into_iter()
         .next()
         .map_or_else(Vec::new, |(_, records)| records);
-    Ok(Some(News {
+    Ok(Some(LogPage {
         position: records.last().map_or(after, |(id, _)| id.position(epoch)),
         caught_up: records.len() < PAGE,
         messages: records.into_iter().map(message).collect(),
@@ -171,7 +171,7 @@ async fn skip_to_end(
     node: &Node,
     peer: &mut Peer,
     was_lost: bool,
-) -> Result<News, Fault> {
+) -> Result<LogPage, Fault> {
     let mut commands = redis::pipe();
     commands
         .cmd("EVAL")
@@ -180,7 +180,7 @@ async fn skip_to_end(
         .arg(namespace.keys.log());
     let ([end], epoch) = node.ask(peer, commands).await?;
     let is_suspect = was_lost && epoch == UNKNOWN_HISTORY;
-    Ok(News {
+    Ok(LogPage {
         position: parse::<StreamId>(node.check(end)?)?.position(epoch),
         caught_up: true,
         messages: Vec::new(),

@@ -3,8 +3,8 @@ use std::{sync::Arc, time::Duration};
 use cache_core::{
     Error,
     l2::{
-        self, Address, Claim, Claimed, L2, News, Position, Replies, Settle, Snapshot, Target,
-        async_trait,
+        self, Address, Claim, Claimed, L2, LeaseUpdate, LogPage, Position, Replies, Snapshot,
+        Target, async_trait,
     },
 };
 
@@ -52,8 +52,10 @@ impl L2 for Store {
         self.namespace.claim(claims, Deadline::after(limit)).await
     }
 
-    async fn settle(&self, settles: &[Settle], limit: Duration) -> Replies<bool> {
-        self.namespace.settle(settles, Deadline::after(limit)).await
+    async fn update_leases(&self, updates: &[LeaseUpdate], limit: Duration) -> Replies<bool> {
+        self.namespace
+            .update_leases(updates, Deadline::after(limit))
+            .await
     }
 
     async fn delete(&self, ids: &[String], limit: Duration) -> Replies<()> {
@@ -66,7 +68,7 @@ impl L2 for Store {
             .await
     }
 
-    async fn follow(&self, after: Option<Position>) -> Result<News, Error> {
+    async fn follow(&self, after: Option<Position>) -> Result<LogPage, Error> {
         Ok(self.follower.follow(&self.namespace, after).await?)
     }
 

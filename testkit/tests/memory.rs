@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use cache_core::l2::{
-    Address, Claim, Continuity, L2, LEASE_LIFE, Position, Settle, Settlement, Snapshot, Target,
+    Address, Claim, Continuity, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Position, Snapshot,
+    Target,
 };
 use testkit::{
     conformance,
@@ -58,17 +59,17 @@ async fn put(link: &Link) -> Snapshot {
         seen: &Snapshot::default(),
         token: 1,
         lock: LEASE_LIFE,
-        patience: 0,
+        max_failures: 0,
         seize: true,
         keep_versions: HOUR,
     };
     link.claim(&[claim], LIMIT).await;
-    let action = Settlement::Store {
+    let action = LeaseAction::Store {
         entry: vec![1],
         expires_after: HOUR,
     };
-    link.settle(
-        &[Settle {
+    link.update_leases(
+        &[LeaseUpdate {
             address: address(),
             token: 1,
             action,
@@ -97,8 +98,8 @@ async fn a_rollback_brings_entries_back_under_a_new_stamp() {
     let after = read(&link).await;
     assert_eq!(after.entry, [1]);
     assert_ne!(after.stamp, before.stamp);
-    let news = link.follow(Some(position)).await.unwrap();
-    assert_eq!((news.continuity, news.failed_over), (Continuity::Gap, true));
+    let page = link.follow(Some(position)).await.unwrap();
+    assert_eq!((page.continuity, page.failed_over), (Continuity::Gap, true));
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,7 +13,7 @@ pub const LEASE_LIFE: Duration = Duration::from_millis(2500);
 /// 1. With `seize`, the lease is replaced by one that only `token` holds.
 /// 2. If the entry's first [`Claim::HEAD`] bytes are not those in `seen`: [`Claimed::Changed`].
 /// 3. A lease under other versions than the current ones is replaced, as in 1.
-/// 4. If another holder's lock has not ended, and fewer than `patience` loads have failed:
+/// 4. If another holder's lock has not ended, and fewer than `max_failures` loads have failed:
 ///    [`Claimed::Busy`].
 /// 5. `token` joins the holders.
 pub struct Claim<'a> {
@@ -26,7 +26,7 @@ pub struct Claim<'a> {
     /// How long the holder keeps others out, unless renewed. At most [`LEASE_LIFE`].
     pub lock: Duration,
     /// The count of failed loads from which locks are ignored. Zero never waits.
-    pub patience: u32,
+    pub max_failures: u32,
     /// Whether to throw out all other holders.
     pub seize: bool,
     /// The function's and the tags' versions must last at least this long from now.
@@ -56,17 +56,17 @@ pub enum Claimed {
 }
 
 /// A holder's action on its lease.
-pub struct Settle {
+pub struct LeaseUpdate {
     /// The entry.
     pub address: Arc<Address>,
     /// The holder.
     pub token: u64,
     /// What to do, atomically, if `token` is still a holder.
-    pub action: Settlement,
+    pub action: LeaseAction,
 }
 
-/// See [`Settle`].
-pub enum Settlement {
+/// See [`LeaseUpdate`].
+pub enum LeaseAction {
     /// Writes the entry and deletes the lease, which fences out all other holders.
     Store {
         /// The bytes.

@@ -45,7 +45,7 @@ pub struct Position {
 
 /// The answer to [`L2::follow`](super::L2::follow).
 #[derive(Clone, Debug)]
-pub struct News {
+pub struct LogPage {
     /// In the log's order.
     pub messages: Vec<Message>,
     /// Where to go on from.
@@ -59,7 +59,7 @@ pub struct News {
     pub failed_over: bool,
 }
 
-/// See [`News`].
+/// See [`LogPage`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Continuity {
     /// No message was missed.

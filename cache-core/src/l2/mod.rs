@@ -18,8 +18,8 @@ use std::{fmt, sync::Arc, time::Duration};
 
 pub use async_trait::async_trait;
 pub use journal::{Backlog, Journal, Take, Taken};
-pub use lease::{Claim, Claimed, LEASE_LIFE, Settle, Settlement};
-pub use log::{Continuity, Message, News, Position, Target};
+pub use lease::{Claim, Claimed, LEASE_LIFE, LeaseAction, LeaseUpdate};
+pub use log::{Continuity, LogPage, Message, Position, Target};
 
 use crate::Error;
 pub use crate::runtime::{background, current as current_runtime};
@@ -38,7 +38,7 @@ pub trait L2: Send + Sync + 'static {
     async fn claim(&self, claims: &[Claim<'_>], limit: Duration) -> Replies<Claimed>;
 
     /// Acts on leases. `false` means that the token was no holder, and nothing was done.
-    async fn settle(&self, settles: &[Settle], limit: Duration) -> Replies<bool>;
+    async fn update_leases(&self, updates: &[LeaseUpdate], limit: Duration) -> Replies<bool>;
 
     /// Deletes the entries with these [`Address::id`]s, each at once with its lease.
     async fn delete(&self, ids: &[String], limit: Duration) -> Replies<()>;
@@ -50,7 +50,7 @@ pub trait L2: Send + Sync + 'static {
     /// Returns what the log holds after `after`, waiting about a quarter of a second for something
     /// to arrive. With no position, or one that is lost, returns the log's end as a gap. `Ok`
     /// vouches that the answer came from the store's current primary. One task calls this.
-    async fn follow(&self, after: Option<Position>) -> Result<News, Error>;
+    async fn follow(&self, after: Option<Position>) -> Result<LogPage, Error>;
 
     /// The position of the log's last message.
     async fn log_end(&self, limit: Duration) -> Result<Position, Error>;
@@ -102,7 +102,14 @@ macro_rules! debug_by_name {
     )*};
 }
 
-debug_by_name!(Address, Claim<'_>, Settle, Settlement, Snapshot, Taken);
+debug_by_name!(
+    Address,
+    Claim<'_>,
+    LeaseUpdate,
+    LeaseAction,
+    Snapshot,
+    Taken
+);
 
 /// How an instance uses its second tier.
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use super::{Budget, Link};
 use crate::{
     clock::next_in_order,
     invalidate::{Invalidation, apply},
-    l2::{Continuity, News, Position, Target},
+    l2::{Continuity, LogPage, Position, Target},
     observe::{Counter, Counters},
     runtime::{self, backoff},
     shared::Shared,
@@ -20,8 +20,8 @@ impl Link {
         let mut failures = 0;
         while let Some(sent) = instance.upgrade().map(|instance| instance.clock.now()) {
             let (order, after) = (next_in_order(), *self.position.lock());
-            let news = match self.l2.follow(after).await {
-                Ok(news) => news,
+            let page = match self.l2.follow(after).await {
+                Ok(page) => page,
                 Err(error) => {
                     if self.is_following.swap(false, SeqCst) {
                         tracing::warn!(%error, "can't hear invalidations; L1 is trusted for max_lag only");
@@ -39,8 +39,8 @@ impl Link {
             let Some(instance) = instance.upgrade() else {
                 return;
             };
-            self.hear(&instance, &news, after.is_some());
-            if news.caught_up {
+            self.hear(&instance, &page, after.is_some());
+            if page.caught_up {
                 instance.heard_at(sent);
                 self.heard_through.fetch_max(order, SeqCst);
                 self.pending.confirm(sent);
@@ -49,27 +49,27 @@ impl Link {
                 tracing::info!("hearing invalidations again");
             }
             failures = 0;
-            *self.position.lock() = Some(news.position);
+            *self.position.lock() = Some(page.position);
             self.moved.notify_waiters();
         }
     }
 
-    fn hear(&self, instance: &Shared, news: &News, had_position: bool) {
-        let is_gap = news.continuity != Continuity::Unbroken;
+    fn hear(&self, instance: &Shared, page: &LogPage, had_position: bool) {
+        let is_gap = page.continuity != Continuity::Unbroken;
         if is_gap {
             if had_position {
                 tracing::warn!("invalidations may have been missed; dropping L1");
             }
             apply(instance, &Target::Namespace);
         }
-        if news.continuity == Continuity::Suspect {
+        if page.continuity == Continuity::Suspect {
             Invalidation::once(instance, vec![Target::Namespace]).send_behind();
         }
-        if news.failed_over {
+        if page.failed_over {
             Invalidation::once(instance, self.pending.take_unconfirmed()).send_behind();
         }
         // This instance's own were in force before they were sent.
-        for message in news
+        for message in page
             .messages
             .iter()
             .filter(|message| message.origin != Some(self.origin))

@@ -16,7 +16,7 @@ use super::Link;
 use crate::{
     clock::Time,
     function::{Found, Function},
-    l2::{Address, Claim, Claimed, LEASE_LIFE, Settle, Settlement, Snapshot},
+    l2::{Address, Claim, Claimed, LEASE_LIFE, LeaseAction, LeaseUpdate, Snapshot},
     runtime,
     shared::Shared,
     wire,
@@ -28,9 +28,9 @@ const CHUNK: usize = 1000;
 #[derive(Default)]
 pub(super) struct Leases {
     held: Mutex<BTreeMap<u64, Held>>,
-    ended: Mutex<Vec<Settle>>,
+    ended: Mutex<Vec<LeaseUpdate>>,
     /// Releases that may have overtaken their claim, and are sent once more.
-    doubtful: Mutex<Vec<Settle>>,
+    doubtful: Mutex<Vec<LeaseUpdate>>,
     wake: Notify,
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct Lease {
     locks_until: Time,
     /// The stamp, and when the answer came.
     grant: Option<(u64, Time)>,
-    on_drop: Option<Settlement>,
+    on_drop: Option<LeaseAction>,
 }
 
 impl Link {
@@ -67,7 +67,7 @@ impl Link {
             seen,
             token,
             lock: policy.takeover_after.min(LEASE_LIFE),
-            patience: u32::MAX,
+            max_failures: u32::MAX,
             seize: false,
             keep_versions: policy.longest_life(),
         };
@@ -77,7 +77,7 @@ impl Link {
             token,
             locks_until: function.instance.clock.now() + policy.takeover_after,
             grant: None,
-            on_drop: Some(Settlement::Release),
+            on_drop: Some(LeaseAction::Release),
         };
         (claim, lease)
     }
@@ -85,7 +85,7 @@ impl Link {
     pub(super) async fn tend_leases(self: Arc<Self>, instance: Weak<Shared>) {
         let mut round = Box::pin(runtime::sleep(RENEW_EVERY));
         loop {
-            let mut settles = tokio::select! {
+            let mut updates = tokio::select! {
                 biased;
                 () = &mut round => {
                     round = Box::pin(runtime::sleep(RENEW_EVERY));
@@ -94,31 +94,31 @@ impl Link {
                 }
                 () = self.leases.wake.notified() => Vec::new(),
             };
-            settles.append(&mut self.leases.ended.lock());
+            updates.append(&mut self.leases.ended.lock());
             // Side by side, so that a slow L2 builds no backlog. A lease that misses this runs out.
-            let settle = |chunk| self.l2.settle(chunk, self.settings.time_budget);
-            join_all(settles.chunks(CHUNK).map(settle)).await;
+            let settle = |chunk| self.l2.update_leases(chunk, self.settings.time_budget);
+            join_all(updates.chunks(CHUNK).map(settle)).await;
         }
     }
 }
 
 impl Leases {
-    fn renewals(&self, now: Time) -> Vec<Settle> {
-        let mut settles = mem::take(&mut *self.doubtful.lock());
+    fn renewals(&self, now: Time) -> Vec<LeaseUpdate> {
+        let mut updates = mem::take(&mut *self.doubtful.lock());
         for (&token, held) in self.held.lock().iter_mut() {
             if now >= held.renewed + RENEW_EVERY / 2 {
                 held.renewed = now;
-                let action = Settlement::Renew {
+                let action = LeaseAction::Renew {
                     lock: held.locks_until.since(now).min(LEASE_LIFE),
                 };
-                settles.push(Settle {
+                updates.push(LeaseUpdate {
                     address: held.address.clone(),
                     token,
                     action,
                 });
             }
         }
-        settles
+        updates
     }
 }
 
@@ -145,15 +145,15 @@ impl Lease {
     }
 
     /// The request that puts `found` in L2, or else removes the old entry.
-    pub fn store(&self, function: &Function, found: Option<&Found>) -> Settle {
+    pub fn store(&self, function: &Function, found: Option<&Found>) -> LeaseUpdate {
         let store = found.zip(self.grant).and_then(|(found, (stamp, granted))| {
             let entry = wire::seal(function, &self.address, found, self.token, stamp)?;
-            Some(Settlement::Store {
+            Some(LeaseAction::Store {
                 entry,
                 expires_after: found.life.expires.since(granted),
             })
         });
-        self.settle(store.unwrap_or(Settlement::Remove))
+        self.update_leases(store.unwrap_or(LeaseAction::Remove))
     }
 
     /// L2 has ended it.
@@ -162,11 +162,11 @@ impl Lease {
     }
 
     pub fn fail(mut self) {
-        self.on_drop = Some(Settlement::Fail);
+        self.on_drop = Some(LeaseAction::Fail);
     }
 
-    fn settle(&self, action: Settlement) -> Settle {
-        Settle {
+    fn update_leases(&self, action: LeaseAction) -> LeaseUpdate {
+        LeaseUpdate {
             address: self.address.clone(),
             token: self.token,
             action,
@@ -186,9 +186,9 @@ impl Drop for Lease {
             leases
                 .doubtful
                 .lock()
-                .push(self.settle(Settlement::Release));
+                .push(self.update_leases(LeaseAction::Release));
         }
-        leases.ended.lock().push(self.settle(action));
+        leases.ended.lock().push(self.update_leases(action));
         leases.wake.notify_one();
     }
 }

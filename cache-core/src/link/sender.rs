@@ -100,7 +100,7 @@ impl Link {
     pub async fn announce(&self, target: Target, budget: &mut Budget) -> Result<(), Error> {
         let targets = [target];
         self.publish(&targets, budget).await?;
-        // It deleted nothing, so it settles nothing that is pending; but a failover repeats it.
+        // It deleted nothing, so it updates nothing that is pending; but a failover repeats it.
         self.pending.acknowledge(&targets, 0);
         Ok(())
     }

@@ -101,7 +101,7 @@ impl Boarding<'_> {
         let link = self.function.instance.link();
         let step = match address.zip(link) {
             Some((address, link)) if access != Access::Nobody && !link.pending.covers(&address) => {
-                slot.patience = if slot.strikes == 0 { u32::MAX } else { 0 };
+                slot.max_failures = if slot.strikes == 0 { u32::MAX } else { 0 };
                 Step::Read(address)
             }
             _ => Step::Load(None),

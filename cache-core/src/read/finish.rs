@@ -59,21 +59,21 @@ impl Read {
 
             let mut replies = None;
             if let Some(link) = function.instance.link() {
-                let mut settles = Vec::new();
+                let mut updates = Vec::new();
                 for load in &mut loads {
                     // The lease fences out what Redis has acknowledged, but not what is pending.
                     load.lease
                         .take_if(|lease| link.pending.covers(&lease.address));
-                    settles.extend(
+                    updates.extend(
                         load.lease
                             .as_ref()
                             .map(|lease| lease.store(function, load.found.as_ref())),
                     );
                 }
-                if !settles.is_empty() {
+                if !updates.is_empty() {
                     let operation = Operation::new("store", &mut self.budget, &function.counters);
                     replies = Some(
-                        link.ask(operation, |limit| link.l2.settle(&settles, limit))
+                        link.ask(operation, |limit| link.l2.update_leases(&updates, limit))
                             .await,
                     );
                 }

@@ -67,8 +67,8 @@ pub(crate) struct Slot {
     /// How the call counts, as far as it has come.
     outcome: Option<Outcome>,
     strikes: u8,
-    /// As [`Claim::patience`](crate::l2::Claim::patience).
-    patience: u32,
+    /// As [`Claim::max_failures`](crate::l2::Claim::max_failures).
+    max_failures: u32,
     /// A value that the load will replace.
     old: Option<Found>,
     /// Whether the slot's own flight read `old`, so that it is no older than the flight.
@@ -131,7 +131,7 @@ impl Slot {
             state,
             outcome,
             strikes: 0,
-            patience: u32::MAX,
+            max_failures: u32::MAX,
             old: None,
             old_is_from_flight: false,
             errand: None,

@@ -60,8 +60,14 @@ impl Read {
             .filter_map(|slot| match &slot.state {
                 State::Leading(_, Step::Claim(address, seen)) => {
                     let (claim, lease) = link.lease(function, address, seen);
-                    let patience = if may_wait { slot.patience } else { 0 };
-                    Some((Claim { patience, ..claim }, lease))
+                    let max_failures = if may_wait { slot.max_failures } else { 0 };
+                    Some((
+                        Claim {
+                            max_failures,
+                            ..claim
+                        },
+                        lease,
+                    ))
                 }
                 _ => None,
             })
@@ -87,11 +93,11 @@ impl Read {
                 Some(Claimed::Changed) => slot.go_to(Step::Read(address)),
                 Some(Claimed::Busy { failures }) => {
                     slot.outcome = slot.outcome.map(|_| Outcome::Coalesced);
-                    slot.patience = slot.patience.min(failures.saturating_add(1));
+                    slot.max_failures = slot.max_failures.min(failures.saturating_add(1));
                 }
                 Some(Claimed::Granted { .. }) | None => {
                     // Having waited in vain counts as the first failed attempt.
-                    slot.strikes = slot.strikes.max(u8::from(slot.patience != u32::MAX));
+                    slot.strikes = slot.strikes.max(u8::from(slot.max_failures != u32::MAX));
                     slot.outcome = slot.outcome.map(|_| Outcome::Miss);
                     slot.go_to(Step::Load(lease));
                 }

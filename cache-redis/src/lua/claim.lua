@@ -2,7 +2,7 @@
 -- Returns the count of failures if someone else is loading, or one of these:
 local GRANTED, CHANGED, OTHER_VERSIONS = -1, -2, -3
 local entry, lease = KEYS[1], KEYS[2]
-local mode, token, versions, seen, head_len, lock, patience, life = unpack(ARGV)
+local mode, token, versions, seen, head_len, lock, max_failures, life = unpack(ARGV)
 
 if mode ~= 'seize' then
   -- The reader took off the last 8 bytes, where settle.lua puts the expiry.
@@ -26,7 +26,7 @@ if mode ~= 'seize' and held_under == versions then
       locked = true
     end
   end
-  if locked and failures < tonumber(patience) then return failures end
+  if locked and failures < tonumber(max_failures) then return failures end
 elseif mode == 'guess' and type(held_under) == 'string' then
   return OTHER_VERSIONS
 elseif redis.call('EXISTS', lease) == 1 then

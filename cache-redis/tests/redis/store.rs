@@ -131,10 +131,10 @@ async fn without_info_a_lost_connection_stops_reads_until_the_log_is_checked() {
     server.restart();
     assert!(!can_read().await);
 
-    let news = store.follow(Some(position)).await.unwrap();
-    assert_eq!(news.continuity, Continuity::Suspect);
+    let page = store.follow(Some(position)).await.unwrap();
+    assert_eq!(page.continuity, Continuity::Suspect);
     assert!(!can_read().await);
-    position = news.position;
+    position = page.position;
     eventually("reads work again", async || {
         store.follow(Some(position)).await.is_ok() && can_read().await
     })

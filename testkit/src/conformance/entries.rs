@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use cache_core::l2::{Claimed, Settle, Settlement, Target};
+use cache_core::l2::{Claimed, LeaseAction, LeaseUpdate, Target};
 use tokio::time::sleep;
 
 use super::{Client, LIMIT, LONG, SHORT, address, any_address, claim, granted, only, store};
@@ -35,19 +35,19 @@ pub(super) async fn life_counts_from_the_grant(client: Client) {
     sleep(2 * SHORT).await;
     assert!(
         client
-            .settle(&at, 1, Settlement::Renew { lock: SHORT })
+            .update_leases(&at, 1, LeaseAction::Renew { lock: SHORT })
             .await
     );
-    assert!(client.settle(&at, 1, store(b"old")).await);
+    assert!(client.update_leases(&at, 1, store(b"old")).await);
     assert!(client.read(&at).await.remaining <= LONG - SHORT);
 
-    let short_lived = || Settlement::Store {
+    let short_lived = || LeaseAction::Store {
         entry: b"new".into(),
         expires_after: SHORT,
     };
     granted(client.claim(&at, 2).await);
     sleep(2 * SHORT).await;
-    assert!(client.settle(&at, 2, short_lived()).await);
+    assert!(client.update_leases(&at, 2, short_lived()).await);
     assert_eq!(
         client.read(&at).await.entry,
         b"",
@@ -55,7 +55,7 @@ pub(super) async fn life_counts_from_the_grant(client: Client) {
     );
 
     granted(client.claim(&at, 3).await);
-    assert!(client.settle(&at, 3, short_lived()).await);
+    assert!(client.update_leases(&at, 3, short_lived()).await);
     eventually("the entry expires", async || {
         client.read(&at).await.entry.is_empty()
     })
@@ -70,7 +70,7 @@ pub(super) async fn deleting_takes_the_entry_and_its_lease(client: Client) {
     for _ in 0..2 {
         only(client.0.delete(std::slice::from_ref(&at.id), LIMIT).await);
     }
-    assert!(!client.settle(&at, 1, store(b"late")).await);
+    assert!(!client.update_leases(&at, 1, store(b"late")).await);
     assert_eq!(client.read(&at).await.entry, b"");
     granted(client.claim(&at, 2).await);
     let other = client.read(&other).await;
@@ -151,7 +151,7 @@ pub(super) async fn items_are_answered_in_order(client: Client) {
     let l2 = &client.0;
     assert!(l2.read(&[], LIMIT).await.is_empty());
     assert!(l2.claim(&[], LIMIT).await.is_empty());
-    assert!(l2.settle(&[], LIMIT).await.is_empty());
+    assert!(l2.update_leases(&[], LIMIT).await.is_empty());
     assert!(l2.delete(&[], LIMIT).await.is_empty());
 
     let numbers = || (0..60).map(|n| n.to_string());
@@ -172,12 +172,12 @@ pub(super) async fn items_are_answered_in_order(client: Client) {
         .map(|(at, seen)| claim(at, seen, 2))
         .collect();
     let claimed = l2.claim(&claims, LIMIT).await;
-    let settles = addresses.iter().map(|at| Settle {
+    let updates = addresses.iter().map(|at| LeaseUpdate {
         address: at.clone(),
         token: 2,
         action: store(at.id.as_bytes()),
     });
-    let settled = l2.settle(&settles.collect::<Vec<_>>(), LIMIT).await;
+    let settled = l2.update_leases(&updates.collect::<Vec<_>>(), LIMIT).await;
     let found = l2.read(&addresses, LIMIT).await;
     for (n, at) in addresses.iter().enumerate() {
         let found = found[n].as_ref().unwrap();

@@ -1,12 +1,12 @@
 //! The lease, as a lock and as a fence.
 
-use cache_core::l2::{Claim, Claimed, LEASE_LIFE, Settlement, Target};
+use cache_core::l2::{Claim, Claimed, LEASE_LIFE, LeaseAction, Target};
 use tokio::time::sleep;
 
 use super::{Client, SHORT, address, any_address, claim, granted, store};
 
 const BUSY: Claimed = Claimed::Busy { failures: 0 };
-const RENEW: Settlement = Settlement::Renew { lock: LEASE_LIFE };
+const RENEW: LeaseAction = LeaseAction::Renew { lock: LEASE_LIFE };
 
 pub(super) async fn a_lease_keeps_others_out(client: Client) {
     // Tokens that a store would confuse if it kept them as floats.
@@ -16,8 +16,8 @@ pub(super) async fn a_lease_keeps_others_out(client: Client) {
     assert_eq!(granted(client.claim(&at, first).await), stamp);
     granted(client.claim(&address("f", "2", &["tag"]), second).await);
 
-    assert!(client.settle(&at, first, Settlement::Release).await);
-    assert!(!client.settle(&at, first, store(b"late")).await);
+    assert!(client.update_leases(&at, first, LeaseAction::Release).await);
+    assert!(!client.update_leases(&at, first, store(b"late")).await);
     granted(client.claim(&at, second).await);
     assert_eq!(client.claim(&at, first).await, BUSY);
 }
@@ -26,9 +26,10 @@ pub(super) async fn a_stranger_settles_nothing(client: Client) {
     let at = any_address();
     client.put(&at, b"kept").await;
     let stranger_tries_all = async || {
-        let (remove, fail, release) = (Settlement::Remove, Settlement::Fail, Settlement::Release);
+        let (remove, fail, release) =
+            (LeaseAction::Remove, LeaseAction::Fail, LeaseAction::Release);
         for action in [store(b"foreign"), remove, fail, release, RENEW] {
-            assert!(!client.settle(&at, 2, action).await);
+            assert!(!client.update_leases(&at, 2, action).await);
         }
         assert_eq!(client.read(&at).await.entry, b"kept");
     };
@@ -42,10 +43,14 @@ pub(super) async fn the_first_holder_to_store_wins(client: Client) {
     let at = any_address();
     for (winner, loser) in [(1, 2), (2, 1)] {
         granted(client.claim(&at, 1).await);
-        granted(client.claim_with(&at, 2, |claim| claim.patience = 0).await);
-        assert!(client.settle(&at, winner, store(b"winner")).await);
-        assert!(!client.settle(&at, loser, store(b"loser")).await);
-        assert!(!client.settle(&at, winner, store(b"again")).await);
+        granted(
+            client
+                .claim_with(&at, 2, |claim| claim.max_failures = 0)
+                .await,
+        );
+        assert!(client.update_leases(&at, winner, store(b"winner")).await);
+        assert!(!client.update_leases(&at, loser, store(b"loser")).await);
+        assert!(!client.update_leases(&at, winner, store(b"again")).await);
         assert_eq!(client.read(&at).await.entry, b"winner");
     }
 }
@@ -64,7 +69,7 @@ pub(super) async fn a_changed_entry_must_be_read_again(client: Client) {
     let seen = client.read(&at).await;
     client.put(&at, &[&other_head[..], b"tail"].concat()).await;
     granted(client.send(claim(&at, &seen, 1)).await);
-    assert!(client.settle(&at, 1, Settlement::Remove).await);
+    assert!(client.update_leases(&at, 1, LeaseAction::Remove).await);
     assert_eq!(client.send(claim(&at, &seen, 2)).await, Claimed::Changed);
 }
 
@@ -78,9 +83,9 @@ pub(super) async fn seizing_throws_out_the_holders(client: Client) {
         ..claim(&at, &outdated, 2)
     };
     assert_eq!(granted(client.send(seize).await), stamp);
-    assert!(!client.settle(&at, 1, store(b"late")).await);
+    assert!(!client.update_leases(&at, 1, store(b"late")).await);
     assert_eq!(client.claim(&at, 3).await, BUSY);
-    assert!(client.settle(&at, 2, store(b"written")).await);
+    assert!(client.update_leases(&at, 2, store(b"written")).await);
 }
 
 pub(super) async fn new_versions_replace_a_lease(client: Client) {
@@ -94,8 +99,8 @@ pub(super) async fn new_versions_replace_a_lease(client: Client) {
         client.publish(target).await;
         let new = granted(client.claim(&at, 2).await);
         assert_ne!(new, old);
-        assert!(!client.settle(&at, 1, store(b"late")).await);
-        assert!(client.settle(&at, 2, store(b"new")).await);
+        assert!(!client.update_leases(&at, 1, store(b"late")).await);
+        assert!(client.update_leases(&at, 2, store(b"new")).await);
         assert_eq!(client.read(&at).await.stamp, Some(new));
     }
 }
@@ -106,14 +111,14 @@ pub(super) async fn failures_wear_out_patience(client: Client) {
     for failures in 0..2 {
         granted(client.claim(&at, 1).await);
         assert_eq!(client.claim(&at, 2).await, Claimed::Busy { failures });
-        assert!(client.settle(&at, 1, Settlement::Fail).await);
-        assert!(!client.settle(&at, 1, Settlement::Fail).await);
+        assert!(client.update_leases(&at, 1, LeaseAction::Fail).await);
+        assert!(!client.update_leases(&at, 1, LeaseAction::Fail).await);
     }
     assert_eq!(client.read(&at).await.entry, b"old");
     granted(client.claim(&at, 1).await);
     granted(client.claim(&at, 2).await);
 
-    assert!(client.settle(&at, 1, store(b"new")).await);
+    assert!(client.update_leases(&at, 1, store(b"new")).await);
     granted(client.claim(&at, 1).await);
     assert_eq!(
         client.claim(&at, 2).await,
@@ -126,9 +131,13 @@ pub(super) async fn removing_fences_all_holders(client: Client) {
     let at = any_address();
     client.put(&at, b"old").await;
     granted(client.claim(&at, 1).await);
-    granted(client.claim_with(&at, 2, |claim| claim.patience = 0).await);
-    assert!(client.settle(&at, 2, Settlement::Remove).await);
-    assert!(!client.settle(&at, 1, store(b"late")).await);
+    granted(
+        client
+            .claim_with(&at, 2, |claim| claim.max_failures = 0)
+            .await,
+    );
+    assert!(client.update_leases(&at, 2, LeaseAction::Remove).await);
+    assert!(!client.update_leases(&at, 1, store(b"late")).await);
     assert_eq!(client.read(&at).await.entry, b"");
     granted(client.claim(&at, 3).await);
     assert_eq!(client.claim(&at, 4).await, Claimed::Busy { failures: 1 });
@@ -138,18 +147,18 @@ pub(super) async fn an_ended_lock_still_fences(client: Client) {
     let at = any_address();
     granted(client.claim_with(&at, 1, |claim| claim.lock = SHORT).await);
     sleep(2 * SHORT).await;
-    assert!(client.settle(&at, 1, RENEW).await);
+    assert!(client.update_leases(&at, 1, RENEW).await);
     assert_eq!(client.claim(&at, 2).await, BUSY);
 
     assert!(
         client
-            .settle(&at, 1, Settlement::Renew { lock: SHORT })
+            .update_leases(&at, 1, LeaseAction::Renew { lock: SHORT })
             .await
     );
     sleep(2 * SHORT).await;
     granted(client.claim(&at, 2).await);
-    assert!(client.settle(&at, 1, store(b"first")).await);
-    assert!(!client.settle(&at, 2, store(b"second")).await);
+    assert!(client.update_leases(&at, 1, store(b"first")).await);
+    assert!(!client.update_leases(&at, 2, store(b"second")).await);
 }
 
 pub(super) async fn a_lease_lasts_only_if_renewed(client: Client) {
@@ -158,9 +167,9 @@ pub(super) async fn a_lease_lasts_only_if_renewed(client: Client) {
     granted(client.claim(&left, 1).await);
     for _ in 0..11 {
         sleep(LEASE_LIFE / 10).await;
-        assert!(client.settle(&renewed, 1, RENEW).await);
+        assert!(client.update_leases(&renewed, 1, RENEW).await);
     }
     assert_eq!(client.claim(&renewed, 2).await, BUSY);
-    assert!(!client.settle(&left, 1, store(b"late")).await);
+    assert!(!client.update_leases(&left, 1, store(b"late")).await);
     granted(client.claim(&left, 2).await);
 }

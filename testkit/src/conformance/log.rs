@@ -10,10 +10,10 @@ async fn start(client: &Client) -> Position {
 
 pub(super) async fn following_starts_with_a_gap(client: Client) {
     client.publish(Target::Tag("earlier".into())).await;
-    let news = client.0.follow(None).await.unwrap();
-    assert_ne!(news.continuity, Continuity::Unbroken);
-    assert_eq!(news.messages, []);
-    assert_eq!(news.position, client.0.log_end(LIMIT).await.unwrap());
+    let page = client.0.follow(None).await.unwrap();
+    assert_ne!(page.continuity, Continuity::Unbroken);
+    assert_eq!(page.messages, []);
+    assert_eq!(page.position, client.0.log_end(LIMIT).await.unwrap());
 }
 
 pub(super) async fn messages_arrive_once_and_in_order(client: Client) {
@@ -33,24 +33,24 @@ pub(super) async fn messages_arrive_once_and_in_order(client: Client) {
 
     let mut heard = Vec::new();
     loop {
-        let news = client.0.follow(Some(position)).await.unwrap();
+        let page = client.0.follow(Some(position)).await.unwrap();
         assert_eq!(
-            (news.continuity, news.failed_over),
+            (page.continuity, page.failed_over),
             (Continuity::Unbroken, false)
         );
-        assert_eq!(news.position.epoch, position.epoch);
+        assert_eq!(page.position.epoch, position.epoch);
         assert_eq!(
-            news.position.index > position.index,
-            !news.messages.is_empty()
+            page.position.index > position.index,
+            !page.messages.is_empty()
         );
-        assert!(news.caught_up || !news.messages.is_empty());
-        position = news.position;
+        assert!(page.caught_up || !page.messages.is_empty());
+        position = page.position;
         heard.extend(
-            news.messages
+            page.messages
                 .into_iter()
                 .map(|message| (message.origin, message.target)),
         );
-        if news.caught_up {
+        if page.caught_up {
             break;
         }
     }
@@ -65,12 +65,12 @@ pub(super) async fn messages_arrive_once_and_in_order(client: Client) {
 
 pub(super) async fn a_quiet_log_still_answers(client: Client) {
     let position = start(&client).await;
-    let news = client.0.follow(Some(position)).await.unwrap();
+    let page = client.0.follow(Some(position)).await.unwrap();
     assert_eq!(
-        (news.continuity, news.caught_up),
+        (page.continuity, page.caught_up),
         (Continuity::Unbroken, true)
     );
-    assert_eq!((news.position, news.messages), (position, vec![]));
+    assert_eq!((page.position, page.messages), (position, vec![]));
 }
 
 pub(super) async fn a_lost_position_is_a_gap(client: Client) {
@@ -85,8 +85,8 @@ pub(super) async fn a_lost_position_is_a_gap(client: Client) {
             ..end
         },
     ] {
-        let news = client.0.follow(Some(lost)).await.unwrap();
-        assert_ne!(news.continuity, Continuity::Unbroken);
-        assert_eq!(news.position, client.0.log_end(LIMIT).await.unwrap());
+        let page = client.0.follow(Some(lost)).await.unwrap();
+        assert_ne!(page.continuity, Continuity::Unbroken);
+        assert_eq!(page.position, client.0.log_end(LIMIT).await.unwrap());
     }
 }

@@ -8,7 +8,7 @@ mod log;
 use std::{sync::Arc, time::Duration};
 
 use cache_core::l2::{
-    Address, Claim, Claimed, L2, LEASE_LIFE, Replies, Settle, Settlement, Snapshot, Target,
+    Address, Claim, Claimed, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Replies, Snapshot, Target,
 };
 use futures_util::{FutureExt, future::join_all};
 
@@ -97,12 +97,12 @@ impl Client {
         self.send(claim).await
     }
 
-    async fn settle(&self, address: &Arc<Address>, token: u64, action: Settlement) -> bool {
+    async fn update_leases(&self, address: &Arc<Address>, token: u64, action: LeaseAction) -> bool {
         let address = address.clone();
         only(
             self.0
-                .settle(
-                    &[Settle {
+                .update_leases(
+                    &[LeaseUpdate {
                         address,
                         token,
                         action,
@@ -116,7 +116,7 @@ impl Client {
     /// Claims and stores. Returns the stamp.
     async fn put(&self, address: &Arc<Address>, entry: &[u8]) -> u64 {
         let stamp = granted(self.claim(address, u64::MAX).await);
-        assert!(self.settle(address, u64::MAX, store(entry)).await);
+        assert!(self.update_leases(address, u64::MAX, store(entry)).await);
         stamp
     }
 
@@ -144,14 +144,14 @@ pub fn claim<'a>(address: &'a Address, seen: &'a Snapshot, token: u64) -> Claim<
         seen,
         token,
         lock: LEASE_LIFE,
-        patience: 2,
+        max_failures: 2,
         seize: false,
         keep_versions: LONG,
     }
 }
 
-fn store(entry: &[u8]) -> Settlement {
-    Settlement::Store {
+fn store(entry: &[u8]) -> LeaseAction {
+    LeaseAction::Store {
         entry: entry.to_vec(),
         expires_after: LONG,
     }

@@ -5,7 +5,7 @@ use std::{future, pin::pin, sync::Arc, time::Duration};
 use cache_core::{
     Error,
     l2::{
-        Address, Claim, Claimed, Journal, L2, News, Position, Replies, Settle, Settlement,
+        Address, Claim, Claimed, Journal, L2, LeaseAction, LeaseUpdate, LogPage, Position, Replies,
         Snapshot, Target, async_trait,
     },
 };
@@ -160,9 +160,9 @@ impl L2 for Link {
             .await
     }
 
-    async fn settle(&self, settles: &[Settle], limit: Duration) -> Replies<bool> {
-        let settles = settles.iter().map(copy).collect();
-        self.call_each(settles, limit, |state, settle| state.settle(&settle))
+    async fn update_leases(&self, updates: &[LeaseUpdate], limit: Duration) -> Replies<bool> {
+        let updates = updates.iter().map(copy).collect();
+        self.call_each(updates, limit, |state, settle| state.update_leases(&settle))
             .await
     }
 
@@ -182,10 +182,10 @@ impl L2 for Link {
         self.call(limit, step).await
     }
 
-    async fn follow(&self, after: Option<Position>) -> Result<News, Error> {
+    async fn follow(&self, after: Option<Position>) -> Result<LogPage, Error> {
         let Store { state, log_changed } = self.store.clone();
         let request = async move {
-            let read = || state.lock().news(after);
+            let read = || state.lock().page(after);
             let changed = pin!(log_changed.notified());
             if Some(read().position) == after {
                 _ = timeout(FOLLOW_WAIT, changed).await;
@@ -218,7 +218,7 @@ fn claim_step(claim: &Claim<'_>) -> impl FnOnce(&mut State) -> Claimed + Send + 
     let Claim {
         token,
         lock,
-        patience,
+        max_failures,
         seize,
         keep_versions,
         ..
@@ -230,28 +230,28 @@ fn claim_step(claim: &Claim<'_>) -> impl FnOnce(&mut State) -> Claimed + Send + 
             seen,
             token,
             lock,
-            patience,
+            max_failures,
             seize,
             keep_versions,
         })
     }
 }
 
-fn copy(settle: &Settle) -> Settle {
+fn copy(settle: &LeaseUpdate) -> LeaseUpdate {
     let action = match settle.action {
-        Settlement::Store {
+        LeaseAction::Store {
             ref entry,
             expires_after,
-        } => Settlement::Store {
+        } => LeaseAction::Store {
             entry: entry.clone(),
             expires_after,
         },
-        Settlement::Remove => Settlement::Remove,
-        Settlement::Fail => Settlement::Fail,
-        Settlement::Release => Settlement::Release,
-        Settlement::Renew { lock } => Settlement::Renew { lock },
+        LeaseAction::Remove => LeaseAction::Remove,
+        LeaseAction::Fail => LeaseAction::Fail,
+        LeaseAction::Release => LeaseAction::Release,
+        LeaseAction::Renew { lock } => LeaseAction::Renew { lock },
     };
-    Settle {
+    LeaseUpdate {
         address: settle.address.clone(),
         token: settle.token,
         action,

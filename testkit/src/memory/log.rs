@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::SystemTime};
 
-use cache_core::l2::{Continuity, Message, News, Position, Target};
+use cache_core::l2::{Continuity, LogPage, Message, Position, Target};
 
 /// Small, so that followers often get an answer that is not the last.
 const PAGE: usize = 4;
@@ -30,13 +30,13 @@ impl Log {
         Position { epoch, index }
     }
 
-    pub(super) fn read(&self, epoch: u64, after: Option<Position>) -> News {
+    pub(super) fn read(&self, epoch: u64, after: Option<Position>) -> LogPage {
         let end = self.end(epoch);
         let is_known = |after: &Position| {
             after.epoch == epoch && (self.trimmed..=end.index).contains(&after.index)
         };
         let Some(after) = after.filter(is_known) else {
-            return News {
+            return LogPage {
                 messages: Vec::new(),
                 position: end,
                 caught_up: true,
@@ -47,7 +47,7 @@ impl Log {
         let unread = self.messages.range((after.index - self.trimmed) as usize..);
         let messages: Vec<_> = unread.take(PAGE).cloned().collect();
         let index = after.index + messages.len() as u128;
-        News {
+        LogPage {
             messages,
             position: Position { epoch, index },
             caught_up: index == end.index,

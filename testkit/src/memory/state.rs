@@ -7,8 +7,8 @@ use std::{
 };
 
 use cache_core::l2::{
-    Address, Claim, Claimed, Continuity, LEASE_LIFE, News, Position, Settle, Settlement, Snapshot,
-    Target,
+    Address, Claim, Claimed, Continuity, LEASE_LIFE, LeaseAction, LeaseUpdate, LogPage, Position,
+    Snapshot, Target,
 };
 use fastrand::Rng;
 use tokio::time::Instant;
@@ -104,7 +104,7 @@ impl State {
             .iter()
             .filter(|(token, _)| **token != claim.token);
         let is_locked = others.any(|(_, other)| other.locked_until > now);
-        if is_locked && lease.failures < claim.patience && !self.has(Flaw::NoLock) {
+        if is_locked && lease.failures < claim.max_failures && !self.has(Flaw::NoLock) {
             return Claimed::Busy {
                 failures: lease.failures,
             };
@@ -122,7 +122,7 @@ impl State {
         Claimed::Granted { stamp }
     }
 
-    pub(super) fn settle(&mut self, settle: &Settle) -> bool {
+    pub(super) fn update_leases(&mut self, settle: &LeaseUpdate) -> bool {
         let (now, id) = (Instant::now(), &settle.address.id);
         let held = live(&mut self.data.leases, id)
             .and_then(|lease| Some((lease.value.holders.remove(&settle.token)?, lease)));
@@ -136,7 +136,7 @@ impl State {
         else {
             let unfenced = self.has(Flaw::NoFence);
             return match &settle.action {
-                Settlement::Store {
+                LeaseAction::Store {
                     entry,
                     expires_after,
                 } if unfenced => {
@@ -147,24 +147,24 @@ impl State {
             };
         };
         match &settle.action {
-            Settlement::Store {
+            LeaseAction::Store {
                 entry,
                 expires_after,
             } => {
                 self.store(id, entry, holder.granted, *expires_after);
             }
-            Settlement::Remove => {
+            LeaseAction::Remove => {
                 self.data.entries.remove(id);
                 lease.holders.clear();
                 lease.failures += 1;
                 *until = now + LEASE_LIFE;
             }
-            Settlement::Fail => {
+            LeaseAction::Fail => {
                 lease.failures += 1;
                 *until = now + LEASE_LIFE;
             }
-            Settlement::Release => {}
-            Settlement::Renew { lock } => {
+            LeaseAction::Release => {}
+            LeaseAction::Renew { lock } => {
                 lease.holders.insert(
                     settle.token,
                     Holder {
@@ -188,12 +188,12 @@ impl State {
         self.data.log.append(origin, target);
     }
 
-    pub(super) fn news(&self, after: Option<Position>) -> News {
-        let mut news = self.data.log.read(self.epoch, after);
+    pub(super) fn page(&self, after: Option<Position>) -> LogPage {
+        let mut page = self.data.log.read(self.epoch, after);
         if self.has(Flaw::HiddenGap) {
-            news.continuity = Continuity::Unbroken;
+            page.continuity = Continuity::Unbroken;
         }
-        news
+        page
     }
 
     pub(super) fn evict(&mut self, chance: f64) {
