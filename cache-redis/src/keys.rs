@@ -44,6 +44,11 @@ impl Keys {
         self.of_namespace("log", "")
     }
 
+    /// The intents' deadlines, and their targets.
+    pub fn intents(&self) -> [Key<'_>; 2] {
+        ["deadlines", "targets"].map(|part| self.of_namespace("intents:", part))
+    }
+
     pub fn journal<'a>(&'a self, name: &'a str) -> Key<'a> {
         self.of_namespace("journal:", name)
     }
@@ -53,6 +58,7 @@ impl Keys {
             Version::Namespace => self.of_namespace("version", ""),
             Version::Function(name) => self.of_namespace("fn:", name),
             Version::Tag(tag) => self.of_namespace("tag:", tag),
+            Version::Key(id) => self.of_namespace("key:", escape(id)),
         }
     }
 
@@ -64,10 +70,10 @@ impl Keys {
         }
     }
 
-    fn of_namespace<'a>(&'a self, kind: &'a str, name: &'a str) -> Key<'a> {
+    fn of_namespace<'a>(&'a self, kind: &'a str, name: impl Into<Cow<'a, str>>) -> Key<'a> {
         Key {
             slot: self.control_slot,
-            parts: [&self.control, kind, name].map(Cow::from),
+            parts: [Cow::from(&self.control), kind.into(), name.into()],
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::iter;
 
-use cache_core::l2::{Claim, Claimed, LEASE_LIFE, LeaseAction, LeaseUpdate, Replies};
+use cache_core::l2::{Claim, Claimed, LEASE_LIFE, LeaseAction, LeaseUpdate, MAX_TARGETS, Replies};
 
 use crate::{
     net::{Deadline, Fault, Reply, Request},
     scripts::{self, Script, millis},
+    stamp::Tokens,
     store::Namespace,
-    versions::{MISSING, Versions, digest, format_token, new_token, parse_token, stamp},
+    versions::{MISSING, Versions, digest, new_token, stamp},
 };
 
 // What `claim.lua` returns, other than a count of failures.
@@ -22,8 +23,16 @@ impl Namespace {
     /// guess never replaces a lease: of several cold instances, all but one guess wrong.
     pub async fn claim(&self, claims: &[Claim<'_>], deadline: Deadline) -> Replies<Claimed> {
         let versions = Versions::of(claims.iter().map(|claim| claim.address));
-        let proposed: Vec<_> = versions.iter().map(|_| new_token()).collect();
+        let listed: Vec<_> = versions.iter().collect();
+        let proposed: Vec<_> = listed.iter().map(|_| new_token()).collect();
+        let recent = listed.iter().zip(&proposed);
+        let recent: Vec<_> = recent
+            .map(|(&version, &new)| self.recent_tokens.get(version).unwrap_or(new))
+            .collect();
         let guess = |claim: &Claim<'_>| {
+            if claim.seen.versions.is_empty() {
+                return versions.pick(claim.address, &recent);
+            }
             let mut guess = versions.pick(claim.address, &proposed);
             let seen = guess.iter_mut().zip(&claim.seen.versions);
             seen.filter(|(_, seen)| **seen != MISSING)
@@ -32,17 +41,28 @@ impl Namespace {
         };
         let guesses: Vec<_> = claims.iter().map(guess).collect();
 
+        let life = claims
+            .iter()
+            .map(|claim| claim.keep_versions)
+            .max()
+            .unwrap_or_default();
+        let parts = listed.chunks(MAX_TARGETS).zip(proposed.chunks(MAX_TARGETS));
+        let creations =
+            parts.map(|(versions, tokens)| self.versions_request(versions, Some((tokens, life))));
+        let created = creations.len();
         let leases = claims
             .iter()
             .zip(&guesses)
             .map(|(claim, guess)| self.lease_request(claim, guess, "guess"));
-        let requests =
-            iter::once(self.versions_request(claims, &versions, &proposed)).chain(leases);
-        let mut replies = self.router.send(requests, deadline).await;
-        let (tokens, versions_history) = match parse_versions(replies.remove(0), proposed.len()) {
+        let mut replies = self.router.send(creations.chain(leases), deadline).await;
+        let Tokens { tokens, log_end } = match Tokens::parse(replies.drain(..created), listed.len())
+        {
             Ok(confirmed) => confirmed,
             Err(fault) => return vec![Err(fault.into()); claims.len()],
         };
+        for (&version, &token) in listed.iter().zip(&tokens) {
+            self.recent_tokens.set(version, token);
+        }
         let tokens: Vec<_> = claims
             .iter()
             .map(|claim| versions.pick(claim.address, &tokens))
@@ -53,6 +73,7 @@ impl Namespace {
         for (index, claim) in claims.iter().enumerate() {
             if guesses[index] != tokens[index]
                 && !claim.seize
+                && !claim.seen.versions.is_empty()
                 && !claim.seen.entry.is_empty()
                 && let Ok(reply) = &mut replies[index]
             {
@@ -79,9 +100,14 @@ impl Namespace {
 
         let answers = replies.into_iter().zip(&tokens).map(|(reply, tokens)| {
             let reply = reply?;
-            let stamp = stamp(tokens, reply.history, versions_history);
+            let history = reply.history;
+            let stamp = stamp(tokens, history, log_end.epoch);
             Ok(match reply.parse()? {
-                GRANTED => Claimed::Granted { stamp },
+                GRANTED => Claimed::Granted {
+                    stamp,
+                    history,
+                    log_end,
+                },
                 CHANGED => Claimed::Changed,
                 failures => Claimed::Busy {
                     failures: failures.try_into().unwrap_or(u32::MAX),
@@ -115,36 +141,23 @@ impl Namespace {
     }
 
     pub async fn delete(&self, ids: &[String], deadline: Deadline) -> Replies<()> {
-        let requests = ids.iter().map(|id| {
-            let entry = self.keys.entry(id);
-            let mut request = Request::new(entry.slot, redis::cmd("DEL"));
-            request.arg(entry).arg(self.keys.lease(id));
+        let groups = ids.chunks(if self.router.is_cluster() {
+            1
+        } else {
+            MAX_TARGETS
+        });
+        let requests = groups.clone().map(|ids| {
+            let mut request = Request::new(self.keys.entry(&ids[0]).slot, redis::cmd("DEL"));
+            for id in ids {
+                request.arg(self.keys.entry(id)).arg(self.keys.lease(id));
+            }
             request
         });
-        parse_each(self.router.send(requests, deadline).await)
-    }
-
-    fn versions_request(
-        &self,
-        claims: &[Claim<'_>],
-        versions: &Versions<'_>,
-        proposed: &[u64],
-    ) -> Request {
-        let keys: Vec<_> = versions
-            .iter()
-            .map(|version| self.keys.version(version))
-            .collect();
-        let life = claims
-            .iter()
-            .map(|claim| claim.keep_versions)
-            .max()
-            .unwrap_or_default();
-        let mut request = Request::script(&scripts::VERSIONS, &keys);
-        for &token in proposed {
-            request.arg(format_token(token));
-        }
-        request.arg(millis(life) + 1);
-        request
+        let replies = parse_each(self.router.send(requests, deadline).await);
+        let each = groups
+            .zip(replies)
+            .flat_map(|(ids, reply)| iter::repeat_n(reply, ids.len()));
+        each.collect()
     }
 
     fn lease_request(&self, claim: &Claim<'_>, tokens: &[u64], mode: &str) -> Request {
@@ -172,15 +185,4 @@ impl Namespace {
 fn parse_each<T: redis::FromRedisValue>(replies: Vec<Result<Reply, Fault>>) -> Replies<T> {
     let replies = replies.into_iter();
     replies.map(|reply| Ok(reply?.parse()?)).collect()
-}
-
-/// The tokens, and the history of their server.
-fn parse_versions(reply: Result<Reply, Fault>, len: usize) -> Result<(Vec<u64>, u64), Fault> {
-    let reply = reply?;
-    let tokens = reply
-        .value
-        .as_sequence()
-        .filter(|tokens| tokens.len() == len);
-    let tokens = tokens.ok_or_else(Fault::unexpected_reply)?;
-    Ok((tokens.iter().map(parse_token).collect(), reply.history))
 }

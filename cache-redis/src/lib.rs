@@ -9,6 +9,7 @@
 //! [`Builder`] has the settings and the forms of URL. The cargo feature `tls` adds `rediss://`.
 
 mod builder;
+mod intents;
 mod journal;
 mod keys;
 mod lease;
@@ -17,6 +18,7 @@ mod merge;
 mod net;
 mod read;
 mod scripts;
+mod stamp;
 mod store;
 mod versions;
 

@@ -1,6 +1,9 @@
 //! The log of invalidations: one stream for the namespace.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    iter,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use cache_core::{
     Error,
@@ -12,6 +15,7 @@ use tokio::sync::Mutex;
 use crate::{
     net::{Deadline, Fault, HEARTBEAT, Node, Peer, Request, UNKNOWN_HISTORY, parse},
     scripts::{self, millis},
+    stamp::check_count,
     store::Namespace,
     versions::Version,
 };
@@ -46,7 +50,7 @@ impl StreamId {
         Self((position.index >> 64) as u64, position.index as u64)
     }
 
-    fn position(self, epoch: u64) -> Position {
+    pub fn position(self, epoch: u64) -> Position {
         Position {
             epoch,
             index: u128::from(self.0) << 64 | u128::from(self.1),
@@ -60,29 +64,15 @@ impl Namespace {
         origin: u64,
         targets: &[Target],
         deadline: Deadline,
-    ) -> Result<(), Error> {
-        let mut keys = vec![self.keys.log()];
-        let mut messages = Vec::with_capacity(targets.len());
-        for target in targets {
-            let (message, version) = match target {
-                Target::Key(id) => (("key", id.as_str()), None),
-                Target::Tag(tag) => (("tag", tag.as_str()), Some(Version::Tag(tag))),
-                Target::Function(name) => {
-                    (("function", name.as_str()), Some(Version::Function(name)))
-                }
-                Target::Namespace => (("namespace", ""), Some(Version::Namespace)),
-            };
-            messages.push(message);
-            keys.extend(version.map(|version| self.keys.version(version)));
-        }
+    ) -> Result<Position, Error> {
+        check_count(targets)?;
+        let versions = targets
+            .iter()
+            .map(|target| self.keys.version(Version::of(target)));
+        let keys: Vec<_> = iter::once(self.keys.log()).chain(versions).collect();
+        let messages: Vec<_> = targets.iter().map(describe).collect();
         let mut request = Request::script(&scripts::LOG, &keys);
         request.arg(origin).arg(messages);
-        self.router.send_one(request, deadline).await?;
-        Ok(())
-    }
-
-    pub async fn log_end(&self, deadline: Deadline) -> Result<Position, Error> {
-        let request = Request::script(&scripts::LOG, &[self.keys.log()]);
         let reply = self.router.send_one(request, deadline).await?;
         let epoch = reply.history;
         Ok(reply.parse::<StreamId>()?.position(epoch))
@@ -200,14 +190,29 @@ fn message((id, fields): Record) -> Message {
         Ok(&[kind, name, "origin", origin]) => (kind, name, origin.parse().ok()),
         _ => ("", "", None),
     };
-    let target = match kind {
-        "key" => Target::Key(name.into()),
-        "tag" => Target::Tag(name.into()),
-        "function" => Target::Function(name.into()),
-        _ => Target::Namespace,
-    };
+    let target = target(kind, name);
     let at = UNIX_EPOCH
         .checked_add(Duration::from_millis(id.0))
         .unwrap_or(UNIX_EPOCH);
     Message { origin, target, at }
+}
+
+/// A target's kind and name, as the log has them.
+pub fn describe(target: &Target) -> (&'static str, &str) {
+    match target {
+        Target::Key(id) => ("key", id),
+        Target::Tag(tag) => ("tag", tag),
+        Target::Function(name) => ("function", name),
+        Target::Namespace => ("namespace", ""),
+    }
+}
+
+/// The reverse of [`describe`]. An unknown kind covers everything.
+pub fn target(kind: &str, name: &str) -> Target {
+    match kind {
+        "key" => Target::Key(name.into()),
+        "tag" => Target::Tag(name.into()),
+        "function" => Target::Function(name.into()),
+        _ => Target::Namespace,
+    }
 }

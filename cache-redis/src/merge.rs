@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use cache_core::{
     Error,
-    l2::{Address, Replies, Snapshot, current_runtime},
+    l2::{Address, Check, Replies, Snapshot, current_runtime},
 };
 use parking_lot::Mutex;
 use tokio::{runtime, sync::oneshot};
@@ -22,7 +22,7 @@ pub struct Merger {
 
 /// Reads merge within a runtime, which has its own connections, and within a shard, so that they
 /// never wait for another's.
-type Lane = (runtime::Id, Option<usize>);
+type Lane = (runtime::Id, Option<usize>, Check);
 
 /// Empty once its batch has left.
 type Slot = Mutex<Option<Batch>>;
@@ -38,6 +38,7 @@ impl Merger {
         &self,
         namespace: &Arc<Namespace>,
         addresses: &[Arc<Address>],
+        check: Check,
         deadline: Deadline,
     ) -> Replies<Snapshot> {
         let reader = Arc::clone(&self.readers);
@@ -45,14 +46,14 @@ impl Merger {
         match addresses {
             // A batch has the earliest deadline of its reads, so a hurried one stays out.
             [address] if !is_alone && namespace.router.is_ample(deadline) => {
-                let reply = self.join(namespace, address, deadline).await;
+                let reply = self.join(namespace, address, check, deadline).await;
                 vec![
                     reply.unwrap_or_else(|_| {
                         Err(Error::unavailable("the runtime is shutting down"))
                     }),
                 ]
             }
-            _ => namespace.read(addresses, deadline).await,
+            _ => namespace.read(addresses, check, deadline).await,
         }
     }
 
@@ -60,6 +61,7 @@ impl Merger {
         &self,
         namespace: &Arc<Namespace>,
         address: &Arc<Address>,
+        check: Check,
         deadline: Deadline,
     ) -> oneshot::Receiver<Result<Snapshot, Error>> {
         let runtime = current_runtime();
@@ -68,6 +70,7 @@ impl Merger {
             namespace
                 .router
                 .shard(|| namespace.keys.entry(&address.id).slot),
+            check,
         );
         let (reader, reply) = oneshot::channel();
 
@@ -93,18 +96,20 @@ impl Merger {
         boarding.retain(|(other, slot)| *other != lane && slot.strong_count() > 0);
         boarding.push((lane, Arc::downgrade(&slot)));
         drop(boarding);
-        runtime.spawn(depart(Arc::clone(namespace), slot));
+        runtime.spawn(depart(Arc::clone(namespace), check, slot));
         reply
     }
 }
 
-async fn depart(namespace: Arc<Namespace>, slot: Arc<Slot>) {
+async fn depart(namespace: Arc<Namespace>, check: Check, slot: Arc<Slot>) {
     // Lets the tasks that are ready to run join, and waits for nothing else.
     tokio::task::yield_now().await;
     let Some(batch) = slot.lock().take() else {
         return;
     };
-    let snapshots = namespace.read(&batch.addresses, batch.deadline).await;
+    let snapshots = namespace
+        .read(&batch.addresses, check, batch.deadline)
+        .await;
     for (reader, snapshot) in batch.readers.into_iter().zip(snapshots) {
         let _ = reader.send(snapshot);
     }

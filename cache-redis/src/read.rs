@@ -2,23 +2,35 @@
 
 use std::{iter, sync::Arc, time::Duration};
 
-use cache_core::l2::{Address, Replies, Snapshot};
+use cache_core::l2::{Address, Check, Position, Replies, Snapshot};
 use redis::{Cmd, Value};
 
 use crate::{
     keys::Key,
+    log::Record,
     net::{Deadline, Fault, Reply, Request},
     store::Namespace,
     versions::{MISSING, Versions, parse_token, stamp},
 };
 
 impl Namespace {
-    pub async fn read(&self, addresses: &[Arc<Address>], deadline: Deadline) -> Replies<Snapshot> {
+    pub async fn read(
+        &self,
+        addresses: &[Arc<Address>],
+        check: Check,
+        deadline: Deadline,
+    ) -> Replies<Snapshot> {
         let count = addresses.len();
-        let versions = Versions::of(addresses.iter().map(|address| &**address));
-        let mut keys = Vec::with_capacity(count + versions.iter().len());
+        let versions = (check != Check::Nothing)
+            .then(|| Versions::of(addresses.iter().map(|address| &**address)));
+        let mut keys = Vec::with_capacity(count + 4);
         keys.extend(addresses.iter().map(|address| self.keys.entry(&address.id)));
-        keys.extend(versions.iter().map(|version| self.keys.version(version)));
+        keys.extend(
+            versions
+                .iter()
+                .flat_map(Versions::iter)
+                .map(|version| self.keys.version(version)),
+        );
 
         let is_cluster = self.router.is_cluster();
         let together = |a: &Key<'_>, b: &Key<'_>| !is_cluster || a.slot == b.slot;
@@ -27,7 +39,14 @@ impl Namespace {
         let with_entries = keys[..count].chunk_by(together);
         let clocks = with_entries.map(|group| Request::new(group[0].slot, redis::cmd("TIME")));
         let requests = groups().map(mget).chain(clocks);
-        let mut replies = self.router.send(requests, deadline).await;
+        let last_message = (check == Check::VersionsAndLog).then(|| last_message(self.keys.log()));
+        let mut replies = self
+            .router
+            .send(requests.chain(last_message), deadline)
+            .await;
+        let log_end = (check == Check::VersionsAndLog)
+            .then(|| log_end(replies.pop()?.ok()?))
+            .flatten();
         let mut clocks = replies.split_off(groups().count()).into_iter();
 
         let (mut entries, mut times) = (
@@ -39,7 +58,7 @@ impl Namespace {
             times.extend(iter::repeat_n(now, group.len()));
             spread(reply, group.len(), &mut entries);
         }
-        let mut tokens = Vec::with_capacity(versions.iter().len());
+        let mut tokens = Vec::with_capacity(keys.len() - count);
         let mut versions_history = 0;
         for reply in entries.drain(count..) {
             match reply {
@@ -54,15 +73,20 @@ impl Namespace {
         let replies = addresses.iter().zip(entries).zip(times);
         let snapshots = replies.map(|((address, entry), now)| {
             let entry = entry?;
-            let versions = versions.pick(address, &tokens);
-            let stamp = (!versions.contains(&MISSING))
-                .then(|| stamp(&versions, entry.history, versions_history));
+            let history = entry.history;
+            let versions = versions
+                .as_ref()
+                .map_or_else(Vec::new, |versions| versions.pick(address, &tokens));
+            let stamp = (!versions.is_empty() && !versions.contains(&MISSING))
+                .then(|| stamp(&versions, history, versions_history));
             let (entry, remaining) = unwrap(entry.value, now);
             Ok(Snapshot {
                 entry,
                 remaining,
                 stamp,
                 versions,
+                history,
+                log_end,
             })
         });
         snapshots.collect()
@@ -74,6 +98,18 @@ fn mget(keys: &[Key<'_>]) -> Request {
     let mut command = Cmd::with_capacity(1 + keys.len(), size);
     command.arg("MGET").arg(keys);
     Request::new(keys[0].slot, command)
+}
+
+fn last_message(log: Key<'_>) -> Request {
+    let mut request = Request::new(log.slot, redis::cmd("XREVRANGE"));
+    request.arg(log).arg(("+", "-", "COUNT", 1));
+    request
+}
+
+fn log_end(last_message: Reply) -> Option<Position> {
+    let epoch = last_message.history;
+    let (id, _) = last_message.parse::<Vec<Record>>().ok()?.pop()?;
+    Some(id.position(epoch))
 }
 
 /// Milliseconds by the clock of the server that sent `entries`, which a redirection may have changed.

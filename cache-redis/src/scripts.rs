@@ -19,10 +19,11 @@ macro_rules! scripts {
 }
 
 scripts! {
-    VERSIONS = "versions";
+    VERSIONS = "log_end" "versions";
     CLAIM = "clock" "claim";
     SETTLE = "clock" "settle";
-    LOG = "clock" "log";
+    LOG = "log_end" "log";
+    INTENTS = "clock" "intents";
     JOURNAL = "clock" "journal";
 }
 

@@ -3,8 +3,8 @@ use std::{sync::Arc, time::Duration};
 use cache_core::{
     Error,
     l2::{
-        self, Address, Claim, Claimed, L2, LeaseUpdate, LogPage, Position, Replies, Snapshot,
-        Target, async_trait,
+        self, Address, Check, Claim, Claimed, Intent, L2, LeaseUpdate, LogPage, Position, Replies,
+        Snapshot, Stamped, Target, async_trait,
     },
 };
 
@@ -14,12 +14,14 @@ use crate::{
     log::Follower,
     merge::Merger,
     net::{Deadline, Router},
+    versions::RecentTokens,
 };
 
 /// One namespace in one deployment. Its operations are in the modules named after them.
 pub struct Namespace {
     pub router: Router,
     pub keys: Keys,
+    pub recent_tokens: RecentTokens,
 }
 
 /// Redis as a second tier.
@@ -31,7 +33,11 @@ pub struct Store {
 
 impl Store {
     pub fn new(router: Router, keys: Keys) -> Self {
-        let namespace = Arc::new(Namespace { router, keys });
+        let namespace = Arc::new(Namespace {
+            router,
+            keys,
+            recent_tokens: RecentTokens::default(),
+        });
         Self {
             namespace,
             merger: Merger::default(),
@@ -42,9 +48,14 @@ impl Store {
 
 #[async_trait]
 impl L2 for Store {
-    async fn read(&self, addresses: &[Arc<Address>], limit: Duration) -> Replies<Snapshot> {
+    async fn read(
+        &self,
+        addresses: &[Arc<Address>],
+        check: Check,
+        limit: Duration,
+    ) -> Replies<Snapshot> {
         self.merger
-            .read(&self.namespace, addresses, Deadline::after(limit))
+            .read(&self.namespace, addresses, check, Deadline::after(limit))
             .await
     }
 
@@ -62,7 +73,12 @@ impl L2 for Store {
         self.namespace.delete(ids, Deadline::after(limit)).await
     }
 
-    async fn publish(&self, origin: u64, targets: &[Target], limit: Duration) -> Result<(), Error> {
+    async fn publish(
+        &self,
+        origin: u64,
+        targets: &[Target],
+        limit: Duration,
+    ) -> Result<Position, Error> {
         self.namespace
             .publish(origin, targets, Deadline::after(limit))
             .await
@@ -73,7 +89,39 @@ impl L2 for Store {
     }
 
     async fn log_end(&self, limit: Duration) -> Result<Position, Error> {
-        self.namespace.log_end(Deadline::after(limit)).await
+        // With no targets, nothing is appended.
+        self.publish(0, &[], limit).await
+    }
+
+    async fn stamp(
+        &self,
+        targets: &[Target],
+        keep: Option<Duration>,
+        limit: Duration,
+    ) -> Result<Stamped, Error> {
+        self.namespace
+            .stamp(targets, keep, Deadline::after(limit))
+            .await
+    }
+
+    async fn hold_intents(&self, intents: &[Intent], limit: Duration) -> Result<(), Error> {
+        self.namespace
+            .hold_intents(intents, Deadline::after(limit))
+            .await
+    }
+
+    async fn clear_intents(&self, ids: &[u64], limit: Duration) -> Result<(), Error> {
+        self.namespace
+            .clear_intents(ids, Deadline::after(limit))
+            .await
+    }
+
+    async fn take_intents(&self, limit: Duration) -> Result<Vec<Intent>, Error> {
+        self.namespace.take_intents(Deadline::after(limit)).await
+    }
+
+    fn is_sharded(&self) -> bool {
+        self.namespace.router.is_cluster()
     }
 
     fn is_healthy(&self) -> bool {

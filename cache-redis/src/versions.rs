@@ -1,8 +1,11 @@
 //! Version tokens, and the stamps made of them.
 
-use std::hash::{BuildHasher, RandomState};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
-use cache_core::l2::Address;
+use cache_core::l2::{Address, Target};
 use indexmap::IndexSet;
 use redis::Value;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -15,6 +18,52 @@ pub enum Version<'a> {
     Namespace,
     Function(&'a str),
     Tag(&'a str),
+    Key(&'a str),
+}
+
+impl<'a> Version<'a> {
+    pub fn of(target: &'a Target) -> Self {
+        match target {
+            Target::Namespace => Self::Namespace,
+            Target::Function(name) => Self::Function(name),
+            Target::Tag(tag) => Self::Tag(tag),
+            Target::Key(id) => Self::Key(id),
+        }
+    }
+}
+
+/// The tokens that claims met lately, by hash. They are only guesses, so races do no harm.
+pub struct RecentTokens {
+    hasher: foldhash::fast::RandomState,
+    /// A version's hash, and its token.
+    places: Box<[[AtomicU64; 2]]>,
+}
+
+impl Default for RecentTokens {
+    fn default() -> Self {
+        Self {
+            hasher: Default::default(),
+            places: (0..4096).map(|_| Default::default()).collect(),
+        }
+    }
+}
+
+impl RecentTokens {
+    pub fn get(&self, version: Version<'_>) -> Option<u64> {
+        let (hash, [owner, token]) = self.place(version);
+        (owner.load(Relaxed) == hash).then(|| token.load(Relaxed))
+    }
+
+    pub fn set(&self, version: Version<'_>, new: u64) {
+        let (hash, [owner, token]) = self.place(version);
+        owner.store(hash, Relaxed);
+        token.store(new, Relaxed);
+    }
+
+    fn place(&self, version: Version<'_>) -> (u64, &[AtomicU64; 2]) {
+        let hash = self.hasher.hash_one(version);
+        (hash, &self.places[hash as usize % self.places.len()])
+    }
 }
 
 /// The versions of some entries, each once. The namespace's comes first.

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use cache_core::l2::{
-    Address, Claim, Continuity, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Position, Snapshot,
-    Target,
+    Address, Check, Claim, Continuity, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Position,
+    Snapshot, Target,
 };
 use testkit::{
     conformance,
@@ -50,7 +50,10 @@ fn address() -> Arc<Address> {
 }
 
 async fn read(link: &Link) -> Snapshot {
-    link.read(&[address()], LIMIT).await.remove(0).unwrap()
+    link.read(&[address()], Check::Versions, LIMIT)
+        .await
+        .remove(0)
+        .unwrap()
 }
 
 async fn put(link: &Link) -> Snapshot {

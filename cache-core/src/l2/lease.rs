@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use super::{Address, Snapshot};
+use super::{Address, Position, Snapshot};
 
 /// A lease vanishes this long after it was last granted, renewed or failed.
 pub const LEASE_LIFE: Duration = Duration::from_millis(2500);
@@ -45,6 +45,11 @@ pub enum Claimed {
     Granted {
         /// The current stamp, to be recorded in the entry.
         stamp: u64,
+        /// As [`Snapshot::history`].
+        history: u64,
+        /// The log's end when the versions were read. An earlier invalidation is in the log up to
+        /// here, and a later one of the namespace, the function or a tag changes the stamp.
+        log_end: Position,
     },
     /// Someone else is loading.
     Busy {

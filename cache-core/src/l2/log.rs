@@ -23,6 +23,15 @@ impl std::fmt::Debug for Target {
     }
 }
 
+/// The invalidation that a write in progress will need.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Intent {
+    /// Random, and the writer's own.
+    pub id: u64,
+    /// What to invalidate.
+    pub targets: Vec<Target>,
+}
+
 /// One invalidation in the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {

@@ -1,14 +1,16 @@
 //! The contract of a second tier. Applications use `cache-redis` and need nothing from here.
 //!
-//! A store holds four things for one namespace:
+//! A store holds five things for one namespace:
 //!
 //! - **Entries**: opaque bytes with a lifetime.
-//! - **Versions**: a random token for the namespace, each function and each tag. A *stamp* sums up
-//!   the tokens that apply to one entry, and an entry whose stamp is not the current one is a miss.
-//!   So a token never comes back: not after deletion, eviction or a rollback of the store.
+//! - **Versions**: a random token for each [`Target`]. A *stamp* sums up some tokens. An entry's
+//!   stamp covers the namespace, its function and its tags, and an entry whose stamp is not the
+//!   current one is a miss. So a token never comes back: not after deletion, eviction or a rollback
+//!   of the store. A key's version is for the values that were built from that key.
 //! - **Leases**: for each entry being loaded, its holders. A lease is a lock, which keeps other
 //!   instances from loading, and a fence: only a holder may store.
 //! - **The log**: every invalidation, in order, for all instances to follow.
+//! - **Intents**: the invalidations that writes in progress will need, in case a writer dies.
 
 mod journal;
 mod lease;
@@ -19,7 +21,7 @@ use std::{fmt, sync::Arc, time::Duration};
 pub use async_trait::async_trait;
 pub use journal::{Backlog, Journal, Take, Taken};
 pub use lease::{Claim, Claimed, LEASE_LIFE, LeaseAction, LeaseUpdate};
-pub use log::{Continuity, LogPage, Message, Position, Target};
+pub use log::{Continuity, Intent, LogPage, Message, Position, Target};
 
 use crate::Error;
 pub use crate::runtime::{background, current as current_runtime};
@@ -31,8 +33,23 @@ pub use crate::runtime::{background, current as current_runtime};
 /// some and serve the rest. A request that failed or was dropped may still take effect later.
 #[async_trait]
 pub trait L2: Send + Sync + 'static {
-    /// Reads entries and their versions. Creates nothing.
-    async fn read(&self, addresses: &[Arc<Address>], limit: Duration) -> Replies<Snapshot>;
+    /// Reads entries, and what `check` asks for, in one round trip. Creates nothing.
+    async fn read(
+        &self,
+        addresses: &[Arc<Address>],
+        check: Check,
+        limit: Duration,
+    ) -> Replies<Snapshot>;
+
+    /// In one atomic step, sums up the versions of at most [`MAX_TARGETS`] targets, in their order,
+    /// and reads the log's end. With `keep`, it creates the versions that are missing and makes
+    /// all of them last at least that long. Without it, no version is created.
+    async fn stamp(
+        &self,
+        targets: &[Target],
+        keep: Option<Duration>,
+        limit: Duration,
+    ) -> Result<Stamped, Error>;
 
     /// Creates the versions that are missing, then asks for leases.
     async fn claim(&self, claims: &[Claim<'_>], limit: Duration) -> Replies<Claimed>;
@@ -43,9 +60,14 @@ pub trait L2: Send + Sync + 'static {
     /// Deletes the entries with these [`Address::id`]s, each at once with its lease.
     async fn delete(&self, ids: &[String], limit: Duration) -> Replies<()>;
 
-    /// In one atomic step, deletes the versions that `targets` name (a [`Target::Key`] names none)
-    /// and appends the targets to the log. It works in a store that is full.
-    async fn publish(&self, origin: u64, targets: &[Target], limit: Duration) -> Result<(), Error>;
+    /// In one atomic step, deletes the versions of at most [`MAX_TARGETS`] targets and appends the
+    /// targets to the log. Returns the log's end after them. It works in a store that is full.
+    async fn publish(
+        &self,
+        origin: u64,
+        targets: &[Target],
+        limit: Duration,
+    ) -> Result<Position, Error>;
 
     /// Returns what the log holds after `after`, waiting about a quarter of a second for something
     /// to arrive. With no position, or one that is lost, returns the log's end as a gap. `Ok`
@@ -55,11 +77,48 @@ pub trait L2: Send + Sync + 'static {
     /// The position of the log's last message.
     async fn log_end(&self, limit: Duration) -> Result<Position, Error>;
 
+    /// Notes or renews intents. Each is overdue [`LEASE_LIFE`] later by the store's clock, and is
+    /// kept until it is cleared. It works in a store that is full.
+    async fn hold_intents(&self, intents: &[Intent], limit: Duration) -> Result<(), Error>;
+
+    /// Forgets the intents with these ids.
+    async fn clear_intents(&self, ids: &[u64], limit: Duration) -> Result<(), Error>;
+
+    /// Returns some of the overdue intents and renews them, so that one instance at a time carries
+    /// each out. The answer is empty only if none is overdue.
+    async fn take_intents(&self, limit: Duration) -> Result<Vec<Intent>, Error>;
+
+    /// Whether entries may live on other servers than the versions and the log.
+    fn is_sharded(&self) -> bool;
+
     /// Whether every part of the store answers.
     fn is_healthy(&self) -> bool;
 
     /// The journal of the write-behind buffer with this name.
     fn journal(&self, name: &str) -> Arc<dyn Journal>;
+}
+
+/// The most targets in one call of [`L2::stamp`] or [`L2::publish`].
+pub const MAX_TARGETS: usize = 1000;
+
+/// What [`L2::read`] fetches besides the entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// Each entry's versions.
+    Versions,
+    /// The versions, and the log's end.
+    VersionsAndLog,
+    /// Nothing, so only the entries' own shards are asked.
+    Nothing,
+}
+
+/// The answer to [`L2::stamp`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamped {
+    /// Covers the versions and their server's history. `None` if a version is missing.
+    pub stamp: Option<u64>,
+    /// The log's end when the versions were read.
+    pub log_end: Position,
 }
 
 /// One answer for each item of a request, in order.
@@ -85,10 +144,15 @@ pub struct Snapshot {
     /// The entry's remaining life by the store's clock, read during the request.
     /// Zero if that is not known.
     pub remaining: Duration,
-    /// The current stamp, or `None` if a version is missing.
+    /// The current stamp, or `None` if a version is missing or none was read.
     pub stamp: Option<u64>,
     /// The store's own note of the versions it saw, handed back in [`Claim::seen`].
     pub versions: Vec<u64>,
+    /// Identifies the writes of the entry's server. It changes when that server may have lost some.
+    pub history: u64,
+    /// With [`Check::VersionsAndLog`], the log's end at some moment after the request was made.
+    /// `None` otherwise, and if the log is missing.
+    pub log_end: Option<Position>,
 }
 
 /// These hold keys or values, which may be secret.

@@ -129,7 +129,7 @@ impl Lease {
 
     /// Keeps the lease if `reply` grants it.
     pub fn answered(mut self, reply: Option<Claimed>, instance: &Shared) -> Option<Self> {
-        let Claimed::Granted { stamp } = reply? else {
+        let Claimed::Granted { stamp, .. } = reply? else {
             self.end();
             return None;
         };

@@ -93,7 +93,9 @@ impl Link {
 
     async fn publish(&self, targets: &[Target], budget: &mut Budget) -> Result<(), Error> {
         let published = self.spend(budget, |limit| self.l2.publish(self.origin, targets, limit));
-        published.await.unwrap_or_else(out_of_time)
+        published
+            .await
+            .map_or_else(out_of_time, |end| end.map(drop))
     }
 
     /// Has other instances drop a key whose new value is in L2.

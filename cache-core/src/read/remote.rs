@@ -7,7 +7,7 @@ use crate::{
     clock::Time,
     flight::Landing,
     function::{Found, Function},
-    l2::{Address, Claim, Claimed, Snapshot},
+    l2::{Address, Check, Claim, Claimed, Snapshot},
     link::Operation,
     observe::Outcome,
     wire,
@@ -30,7 +30,9 @@ impl Read {
         let sent = function.instance.clock.now();
         let operation = Operation::new("read", &mut self.budget, &function.counters);
         let mut replies = link
-            .ask(operation, |limit| link.l2.read(&addresses, limit))
+            .ask(operation, |limit| {
+                link.l2.read(&addresses, Check::Versions, limit)
+            })
             .await;
 
         for slot in &mut self.slots {

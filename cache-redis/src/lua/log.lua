@@ -1,20 +1,23 @@
 -- Deletes versions, appends messages, and returns the id of the log's end.
 -- KEYS: the log, then the versions. ARGV: nothing, or the origin and each message's kind and name.
--- Each XADD follows a DEL or an XTRIM, after which a full server allows it.
+local KEPT_MESSAGES, KEPT_MS, MOST_TRIMMED = 100000, 10000, 10000
 local log = KEYS[1]
+local id = log_end(log)
+if #KEYS == 1 then return id end
 
-local last = redis.pcall('XREVRANGE', log, '+', '-', 'COUNT', 1)[1]
-local id = last and last[1]
-if not id then
-  -- Followers need a first entry to stand on. Its id tells this log from one that was deleted
-  -- within the same millisecond.
-  redis.call('DEL', log)
-  id = redis.call('XADD', log, now .. '-' .. (time[2] % 1000 + 1) * 1000000, 'start', '')
-end
-
-for i = 2, #KEYS do redis.call('DEL', KEYS[i]) end
-if #ARGV > 0 then redis.call('XTRIM', log, 'MAXLEN', '~', 100000) end
+-- After a DEL, a full server allows the writes below.
+redis.call('DEL', unpack(KEYS, 2))
 for i = 2, #ARGV, 2 do
   id = redis.call('XADD', log, '*', ARGV[i], ARGV[i + 1], 'origin', ARGV[1])
 end
+
+-- Recent messages stay however many they are, so that a burst does not outrun the followers.
+local function trim()
+  local excess = redis.call('XLEN', log) - KEPT_MESSAGES
+  if excess <= 0 then return end
+  local old = redis.call('XREVRANGE', log, id:match('%d+') - KEPT_MS, '-', 'COUNT', 1)[1]
+  if old then redis.call('XTRIM', log, 'MINID', '~', old[1], 'LIMIT', math.min(excess, MOST_TRIMMED)) end
+end
+-- An ACL may lack XLEN, and some servers trim only exactly.
+if not pcall(trim) then redis.call('XTRIM', log, 'MAXLEN', 3 * KEPT_MESSAGES) end
 return id

@@ -2,6 +2,7 @@
 
 use std::{thread, time::Duration};
 
+use cache_core::l2::Check;
 use futures_util::FutureExt;
 use testkit::{Server, wait_until};
 use tokio::task::yield_now;
@@ -40,15 +41,20 @@ async fn a_blocked_runtime_does_not_mark_redis_as_down() {
     let addresses = [address(1)];
 
     // While it connects, which may take four budgets.
-    assert!(store.read(&addresses, budget).now_or_never().is_none());
+    assert!(
+        store
+            .read(&addresses, Check::Versions, budget)
+            .now_or_never()
+            .is_none()
+    );
     yield_now().await;
     thread::sleep(budget * 5);
-    store.read(&addresses, budget).await;
+    store.read(&addresses, Check::Versions, budget).await;
     assert!(store.is_healthy());
 
     // While it waits for a reply.
-    assert!(store.read(&addresses, budget).await[0].is_ok());
-    let mut read = store.read(&addresses, budget);
+    assert!(store.read(&addresses, Check::Versions, budget).await[0].is_ok());
+    let mut read = store.read(&addresses, Check::Versions, budget);
     assert!((&mut read).now_or_never().is_none());
     thread::sleep(budget * 2);
     read.await;
@@ -60,17 +66,19 @@ async fn a_blocked_runtime_still_learns_that_redis_is_frozen() {
     let (server, budget) = (Server::start(), Duration::from_millis(500));
     let builder = patient(&server.url()).time_budget(budget);
     let (store, addresses) = (builder.connect().await.unwrap(), [address(1)]);
-    assert!(store.read(&addresses, budget).await[0].is_ok());
+    assert!(store.read(&addresses, Check::Versions, budget).await[0].is_ok());
 
     server.freeze();
-    let mut read = store.read(&addresses, budget);
+    let mut read = store.read(&addresses, Check::Versions, budget);
     assert!((&mut read).now_or_never().is_none());
     wait_until("a heartbeat is missed", || !store.is_healthy());
     assert!(read.await[0].is_err());
-    let at_once = store.read(&addresses, budget).now_or_never();
+    let at_once = store
+        .read(&addresses, Check::Versions, budget)
+        .now_or_never();
     assert!(at_once.unwrap()[0].is_err());
 
     server.thaw();
     wait_until("a heartbeat is answered", || store.is_healthy());
-    assert!(store.read(&addresses, budget).await[0].is_ok());
+    assert!(store.read(&addresses, Check::Versions, budget).await[0].is_ok());
 }

@@ -2,7 +2,7 @@
 
 use std::{slice, sync::Arc, time::Duration};
 
-use cache_core::l2::{Address, Claimed, Continuity, Journal, Snapshot, Take, Target};
+use cache_core::l2::{Address, Check, Claimed, Continuity, Journal, Snapshot, Take, Target};
 use futures_util::future::join_all;
 use testkit::{Cluster, Proxy, Server, conformance::claim, eventually};
 
@@ -25,7 +25,7 @@ async fn an_entry_that_was_seen_before_its_versions_is_read_again() {
         store.claim(&claims, AMPLE).await.remove(0).unwrap()
     };
     let mut seen = store
-        .read(slice::from_ref(&address), AMPLE)
+        .read(slice::from_ref(&address), Check::Versions, AMPLE)
         .await
         .remove(0)
         .unwrap();
@@ -37,7 +37,7 @@ async fn an_entry_that_was_seen_before_its_versions_is_read_again() {
     seen.entry = b"bytes".into();
     assert_eq!(ask(&seen, 2).await, Claimed::Changed);
     let seen = store
-        .read(slice::from_ref(&address), AMPLE)
+        .read(slice::from_ref(&address), Check::Versions, AMPLE)
         .await
         .remove(0)
         .unwrap();
@@ -73,7 +73,7 @@ async fn a_read_follows_ask_and_moved() {
     let read = async || {
         assert_eq!(
             store
-                .read(&[address(1)], AMPLE)
+                .read(&[address(1)], Check::Versions, AMPLE)
                 .await
                 .remove(0)
                 .unwrap()
@@ -101,7 +101,7 @@ async fn a_connection_that_takes_longer_than_the_budget_to_make_is_used() {
     proxy.delay(budget * 5 / 8);
     proxy.drop_connections();
     eventually("a read succeeds", async || {
-        store.read(&[address(1)], budget).await[0].is_ok()
+        store.read(&[address(1)], Check::Versions, budget).await[0].is_ok()
     })
     .await;
 }
@@ -126,7 +126,7 @@ async fn a_restart_is_a_gap_and_a_failover_though_the_log_survives() {
 async fn without_info_a_lost_connection_stops_reads_until_the_log_is_checked() {
     let mut server = Server::with("user default on nopass ~* +@all -info");
     let store = patient(&server.url()).connect().await.unwrap();
-    let can_read = async || store.read(&[address(1)], AMPLE).await[0].is_ok();
+    let can_read = async || store.read(&[address(1)], Check::Versions, AMPLE).await[0].is_ok();
     let mut position = store.follow(None).await.unwrap().position;
     server.restart();
     assert!(!can_read().await);
@@ -142,14 +142,23 @@ async fn without_info_a_lost_connection_stops_reads_until_the_log_is_checked() {
 }
 
 #[tokio::test]
-async fn the_log_is_capped() {
+async fn the_log_is_capped_once_its_messages_are_old() {
+    const LOG: &str = "shop:{shop}:log";
     let server = Server::start();
     let store = patient(&server.url()).connect().await.unwrap();
+    let start = store.follow(None).await.unwrap().position;
+    // The log takes its time from its last id, so this stops its clock.
+    server.run(&["XSETID", LOG, "4000000000000-0"]);
     let targets = vec![Target::Key("f(1)".into()); 1000];
     for _ in 0..105 {
         store.publish(1, &targets, AMPLE).await.unwrap();
     }
-    assert!((100_000..102_000).contains(&server.query(&["XLEN", "shop:{shop}:log"])));
+    let page = store.follow(Some(start)).await.unwrap();
+    assert_eq!(page.continuity, Continuity::Unbroken);
+
+    server.run(&["XSETID", LOG, "4000000011000-0"]);
+    store.publish(1, &targets, AMPLE).await.unwrap();
+    assert!((100_000..102_000).contains(&server.query(&["XLEN", LOG])));
 }
 
 const JOURNAL: &str = "shop:{shop}:journal:views";

@@ -1,14 +1,17 @@
 //! The contract of [`L2`] and its journals, as checks that every store must pass.
 
 mod entries;
+mod intents;
 mod journal;
 mod leases;
 mod log;
+mod stamps;
 
 use std::{sync::Arc, time::Duration};
 
 use cache_core::l2::{
-    Address, Claim, Claimed, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Replies, Snapshot, Target,
+    Address, Check, Claim, Claimed, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Replies, Snapshot,
+    Target,
 };
 use futures_util::{FutureExt, future::join_all};
 
@@ -50,6 +53,15 @@ pub async fn check(connect: impl AsyncFn(&str) -> Arc<dyn L2>) {
             an_ended_lock_still_fences,
             a_lease_lasts_only_if_renewed,
         }
+        stamps::{
+            a_stamp_covers_its_targets_in_order,
+            a_keys_version_is_not_in_its_own_stamp,
+            answers_carry_the_logs_end,
+            an_unchecked_read_leads_to_a_claim,
+        }
+        intents::{
+            an_overdue_intent_is_taken_until_cleared,
+        }
         log::{
             following_starts_with_a_gap,
             a_quiet_log_still_answers,
@@ -64,8 +76,8 @@ pub async fn check(connect: impl AsyncFn(&str) -> Arc<dyn L2>) {
         }
     };
     join_all(checks).await;
-    // Its thousands of messages could hold up the others until their leases ran out.
-    join_all(connected! { log::{messages_arrive_once_and_in_order} }).await;
+    // Their thousands of messages could hold up the others until their leases ran out.
+    join_all(connected! { log::{messages_arrive_once_and_in_order} stamps::{a_request_takes_a_thousand_targets} intents::{all_overdue_intents_come_in_pages} }).await;
 }
 
 /// Makes requests of one item, which must not fail.
@@ -73,7 +85,11 @@ struct Client(Arc<dyn L2>);
 
 impl Client {
     async fn read(&self, address: &Arc<Address>) -> Snapshot {
-        only(self.0.read(std::slice::from_ref(address), LIMIT).await)
+        only(
+            self.0
+                .read(std::slice::from_ref(address), Check::Versions, LIMIT)
+                .await,
+        )
     }
 
     async fn send(&self, claim: Claim<'_>) -> Claimed {
@@ -160,7 +176,7 @@ fn store(entry: &[u8]) -> LeaseAction {
 #[track_caller]
 fn granted(claimed: Claimed) -> u64 {
     match claimed {
-        Claimed::Granted { stamp } => stamp,
+        Claimed::Granted { stamp, .. } => stamp,
         refused => panic!("the lease was not granted: {refused:?}"),
     }
 }

@@ -5,8 +5,8 @@ use std::{future, pin::pin, sync::Arc, time::Duration};
 use cache_core::{
     Error,
     l2::{
-        Address, Claim, Claimed, Journal, L2, LeaseAction, LeaseUpdate, LogPage, Position, Replies,
-        Snapshot, Target, async_trait,
+        Address, Check, Claim, Claimed, Intent, Journal, L2, LeaseAction, LeaseUpdate, LogPage,
+        MAX_TARGETS, Position, Replies, Snapshot, Stamped, Target, async_trait,
     },
 };
 use fastrand::Rng;
@@ -130,7 +130,7 @@ impl Link {
         &self,
         items: Vec<I>,
         limit: Duration,
-        step: fn(&mut State, I) -> T,
+        step: impl Fn(&mut State, I) -> T + Send + 'static,
     ) -> Replies<T> {
         let (count, chance) = (items.len(), self.faults.lock().item_failure);
         let replies = self.call(limit, move |state| {
@@ -147,9 +147,14 @@ impl Link {
 
 #[async_trait]
 impl L2 for Link {
-    async fn read(&self, addresses: &[Arc<Address>], limit: Duration) -> Replies<Snapshot> {
-        self.call_each(addresses.to_vec(), limit, |state, address| {
-            state.read(&address)
+    async fn read(
+        &self,
+        addresses: &[Arc<Address>],
+        check: Check,
+        limit: Duration,
+    ) -> Replies<Snapshot> {
+        self.call_each(addresses.to_vec(), limit, move |state, address| {
+            state.read(&address, check)
         })
         .await
     }
@@ -171,13 +176,20 @@ impl L2 for Link {
             .await
     }
 
-    async fn publish(&self, origin: u64, targets: &[Target], limit: Duration) -> Result<(), Error> {
+    async fn publish(
+        &self,
+        origin: u64,
+        targets: &[Target],
+        limit: Duration,
+    ) -> Result<Position, Error> {
+        check_count(targets)?;
         let (targets, log_changed) = (targets.to_vec(), self.store.log_changed.clone());
         let step = move |state: &mut State| {
             for target in targets {
                 state.publish(origin, target);
             }
             log_changed.notify_waiters();
+            state.log_end()
         };
         self.call(limit, step).await
     }
@@ -196,8 +208,38 @@ impl L2 for Link {
     }
 
     async fn log_end(&self, limit: Duration) -> Result<Position, Error> {
-        self.call(limit, |state| state.data.log.end(state.epoch))
+        self.call(limit, |state| state.log_end()).await
+    }
+
+    async fn stamp(
+        &self,
+        targets: &[Target],
+        keep: Option<Duration>,
+        limit: Duration,
+    ) -> Result<Stamped, Error> {
+        check_count(targets)?;
+        let targets = targets.to_vec();
+        self.call(limit, move |state| state.stamp(targets, keep))
             .await
+    }
+
+    async fn hold_intents(&self, intents: &[Intent], limit: Duration) -> Result<(), Error> {
+        let intents = intents.to_vec();
+        self.call(limit, |state| state.hold_intents(intents)).await
+    }
+
+    async fn clear_intents(&self, ids: &[u64], limit: Duration) -> Result<(), Error> {
+        let ids = ids.to_vec();
+        self.call(limit, move |state| state.clear_intents(&ids))
+            .await
+    }
+
+    async fn take_intents(&self, limit: Duration) -> Result<Vec<Intent>, Error> {
+        self.call(limit, State::take_intents).await
+    }
+
+    fn is_sharded(&self) -> bool {
+        self.store.state.lock().is_sharded
     }
 
     fn is_healthy(&self) -> bool {
@@ -210,6 +252,13 @@ impl L2 for Link {
             name: name.to_owned(),
         })
     }
+}
+
+fn check_count(targets: &[Target]) -> Result<(), Error> {
+    let too_many = || Error::invalid("too many targets for one request");
+    (targets.len() <= MAX_TARGETS)
+        .then_some(())
+        .ok_or_else(too_many)
 }
 
 /// The claim as a step that borrows nothing.

@@ -39,7 +39,7 @@ pub enum Flaw {
     HiddenGap,
 }
 
-/// A store's entries, versions, leases and log at one moment.
+/// A store's entries, versions, leases, intents and log at one moment.
 #[derive(Clone)]
 pub struct Backup(Data);
 
@@ -55,6 +55,11 @@ impl Store {
     /// Breaks the contract from now on.
     pub fn break_with(&self, flaw: Flaw) {
         self.state.lock().flaw = Some(flaw);
+    }
+
+    /// Has links report that the store is sharded, so that clients read as they do on a Cluster.
+    pub fn set_sharded(&self, is_sharded: bool) {
+        self.state.lock().is_sharded = is_sharded;
     }
 
     /// A new client's link, with no faults yet.

@@ -7,8 +7,8 @@ use std::{
 };
 
 use cache_core::l2::{
-    Address, Claim, Claimed, Continuity, LEASE_LIFE, LeaseAction, LeaseUpdate, LogPage, Position,
-    Snapshot, Target,
+    Address, Check, Claim, Claimed, Continuity, Intent, LEASE_LIFE, LeaseAction, LeaseUpdate,
+    LogPage, Position, Snapshot, Stamped, Target,
 };
 use fastrand::Rng;
 use tokio::time::Instant;
@@ -19,6 +19,7 @@ pub(super) struct State {
     pub(super) data: Data,
     pub(super) epoch: u64,
     pub(super) journals: BTreeMap<String, Queue>,
+    pub(super) is_sharded: bool,
     pub(super) flaw: Option<Flaw>,
     pub(super) rng: Rng,
 }
@@ -29,6 +30,8 @@ pub(super) struct Data {
     entries: BTreeMap<String, Expiring<Vec<u8>>>,
     versions: BTreeMap<Target, Expiring<u64>>,
     leases: BTreeMap<String, Expiring<Lease>>,
+    /// Each with the time at which it is overdue.
+    intents: BTreeMap<u64, (Instant, Vec<Target>)>,
     pub(super) log: Log,
 }
 
@@ -51,6 +54,8 @@ struct Holder {
     locked_until: Instant,
 }
 
+/// Small, so that takers often get only some of the overdue intents.
+const INTENTS_PAGE: usize = 4;
 const FOREVER: Duration = Duration::from_secs(1 << 32);
 
 impl State {
@@ -59,16 +64,18 @@ impl State {
             data: Data::default(),
             epoch: 1,
             journals: BTreeMap::new(),
+            is_sharded: false,
             flaw: None,
             rng: Rng::with_seed(seed),
         }
     }
 
-    pub(super) fn read(&mut self, address: &Address) -> Snapshot {
-        let versions: Vec<_> = targets(address)
-            .map(|target| live(&mut self.data.versions, &target).map_or(0, |token| token.value))
-            .collect();
-        let stamp = self.stamp(&versions);
+    pub(super) fn read(&mut self, address: &Address, check: Check) -> Snapshot {
+        let (mut versions, mut stamp) = (Vec::new(), None);
+        if check != Check::Nothing {
+            versions = self.tokens(targets(address));
+            stamp = self.sum_up(&versions);
+        }
         let (entry, mut remaining) = live(&mut self.data.entries, &address.id)
             .map(|entry| (entry.value.clone(), entry.until - Instant::now()))
             .unwrap_or_default();
@@ -80,13 +87,57 @@ impl State {
             remaining,
             stamp,
             versions,
+            history: self.history(),
+            log_end: (check == Check::VersionsAndLog).then(|| self.log_end()),
         }
+    }
+
+    pub(super) fn stamp(&mut self, targets: Vec<Target>, keep: Option<Duration>) -> Stamped {
+        if let Some(keep) = keep {
+            self.keep_versions(targets.iter().cloned(), keep);
+        }
+        let tokens = self.tokens(targets.into_iter());
+        Stamped {
+            stamp: self.sum_up(&tokens),
+            log_end: self.log_end(),
+        }
+    }
+
+    pub(super) fn log_end(&self) -> Position {
+        self.data.log.end(self.epoch)
+    }
+
+    pub(super) fn hold_intents(&mut self, intents: Vec<Intent>) {
+        let overdue = Instant::now() + LEASE_LIFE;
+        let held = intents
+            .into_iter()
+            .map(|intent| (intent.id, (overdue, intent.targets)));
+        self.data.intents.extend(held);
+    }
+
+    pub(super) fn clear_intents(&mut self, ids: &[u64]) {
+        for id in ids {
+            self.data.intents.remove(id);
+        }
+    }
+
+    pub(super) fn take_intents(&mut self) -> Vec<Intent> {
+        let overdue: Vec<_> = (self.data.intents.iter())
+            .filter(|(_, (overdue, _))| *overdue <= Instant::now())
+            .map(|(&id, (_, targets))| Intent {
+                id,
+                targets: targets.clone(),
+            })
+            .take(INTENTS_PAGE)
+            .collect();
+        self.hold_intents(overdue.clone());
+        overdue
     }
 
     pub(super) fn claim(&mut self, claim: &Claim<'_>) -> Claimed {
         let now = Instant::now();
-        self.keep_versions(claim.address, claim.keep_versions);
-        let current = self.read(claim.address);
+        self.keep_versions(targets(claim.address), claim.keep_versions);
+        let current = self.read(claim.address, Check::Versions);
         let stamp = current.stamp.expect("the versions were just made");
         if !claim.seize && !head(&current.entry).eq(head(&claim.seen.entry)) {
             return Claimed::Changed;
@@ -119,7 +170,11 @@ impl State {
             until: now + LEASE_LIFE,
         };
         self.data.leases.insert(claim.address.id.clone(), lease);
-        Claimed::Granted { stamp }
+        Claimed::Granted {
+            stamp,
+            history: current.history,
+            log_end: self.log_end(),
+        }
     }
 
     pub(super) fn update_leases(&mut self, settle: &LeaseUpdate) -> bool {
@@ -216,8 +271,8 @@ impl State {
         self.data.leases.remove(id);
     }
 
-    fn keep_versions(&mut self, address: &Address, keep: Duration) {
-        for target in targets(address) {
+    fn keep_versions(&mut self, targets: impl Iterator<Item = Target>, keep: Duration) {
+        for target in targets {
             let keep = match target {
                 Target::Namespace => FOREVER,
                 _ => keep.clamp(Duration::from_millis(1), FOREVER),
@@ -233,13 +288,25 @@ impl State {
         }
     }
 
-    fn stamp(&self, versions: &[u64]) -> Option<u64> {
+    fn tokens(&mut self, targets: impl Iterator<Item = Target>) -> Vec<u64> {
+        let token = |target| live(&mut self.data.versions, &target).map_or(0, |token| token.value);
+        targets.map(token).collect()
+    }
+
+    fn history(&self) -> u64 {
+        if self.has(Flaw::HiddenRollback) {
+            1
+        } else {
+            self.epoch
+        }
+    }
+
+    fn sum_up(&self, versions: &[u64]) -> Option<u64> {
         if self.has(Flaw::NoVersions) {
             return Some(1);
         }
         let mut hasher = DefaultHasher::new();
-        let epoch = (!self.has(Flaw::HiddenRollback)).then_some(self.epoch);
-        (epoch, versions).hash(&mut hasher);
+        (self.history(), versions).hash(&mut hasher);
         (!versions.contains(&0)).then(|| hasher.finish())
     }
 }
