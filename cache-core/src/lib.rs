@@ -30,58 +30,41 @@
 //! protocol between this crate and a store, and may change in any release, so a crate that
 //! implements a store pins an exact version.
 
+// Each module imports only from those below it.
 #[doc(hidden)]
-#[path = "private/mod.rs"]
+#[path = "macro_support/mod.rs"]
 pub mod __private;
-mod batch;
-mod builder;
-mod cache;
-mod call;
-mod clock;
-mod codec;
-mod context;
-mod definition;
-mod error;
-mod flight;
-mod function;
-mod housekeeping;
-mod instance;
-mod invalidate;
-mod key;
-mod l1;
-pub mod l2;
-mod limiter;
-mod link;
-mod named;
-mod observe;
-mod policy;
-mod random;
-mod read;
-mod registry;
-mod repeats;
-mod retries;
-mod runtime;
-pub mod shape;
-mod shared;
-mod spec;
-mod tags;
-mod typed;
-mod verdict;
-mod wire;
-mod write_behind;
-mod write_through;
 
-pub use builder::Builder;
-pub use cache::Cache;
+mod write_behind;
+
+mod api;
+
+mod load;
+
+mod invalidate;
+
+mod l1;
+
+pub mod l2;
+
+mod config;
+
+mod stats;
+
+mod codec;
+
+mod base;
+
+pub use api::{Builder, Cache, Instance, Named, flush, invalidate_tag, named};
+pub use base::{
+    error::Error,
+    key::{AsKey, Key},
+};
 #[doc = include_str!("cached.md")]
 pub use cache_macros::cached;
 pub use codec::Codec;
-pub use context::{Entered, bypass};
-pub use error::Error;
-pub use instance::Instance;
-pub use invalidate::{Reach, flush, invalidate_tag};
-pub use key::{AsKey, Key};
-pub use link::Health;
-pub use named::{Named, named};
-pub use observe::{Report, Staleness, Stats, TooFewSamples};
+pub use config::shape;
+pub use invalidate::{Health, Reach};
+pub use load::{Entered, bypass};
+pub use stats::{Report, Staleness, Stats, TooFewSamples};
 pub use write_behind::{Updates, WriteBehind, WriteBehindBuilder};

@@ -14,11 +14,6 @@ const CHECKSUM: usize = TOKEN + 8;
 const CHECKED: usize = CHECKSUM + 8;
 const PAYLOAD: usize = CHECKED + 5 * 8;
 
-const _: () = assert!(
-    CHECKSUM <= crate::l2::Claim::HEAD,
-    "the token tells entries apart"
-);
-
 /// What an entry says about its value. A duration is cut to 584 years.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {

@@ -2,7 +2,7 @@
 
 use hashlink::LinkedHashMap;
 
-use super::{EntryId, index::BATCH};
+use super::{entry::EntryId, table::BATCH};
 
 /// Freeing entries costs a system call, so a full cache evicts a few more than it must: this share
 /// of its capacity at most, and no more than the index frees at a stroke.

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::Error;
+use crate::base::error::Error;
 
 /// The queue behind a write-behind buffer, shared by all instances.
 ///

@@ -12,19 +12,24 @@
 //! - **The log**: every invalidation, in order, for all instances to follow.
 //! - **Intents**: the invalidations that writes in progress will need, in case a writer dies.
 
+mod client;
+pub(crate) mod entry;
 mod journal;
 mod lease;
+mod leases;
 mod log;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use async_trait::async_trait;
+pub(crate) use client::{Budget, Client, Operation};
 pub use journal::{Backlog, Journal, Take, Taken};
 pub use lease::{Claim, Claimed, LEASE_LIFE, LeaseAction, LeaseUpdate};
+pub(crate) use leases::{Lease, Leases};
 pub use log::{Continuity, Intent, LogPage, Message, Position, Target};
 
-use crate::Error;
-pub use crate::runtime::{background, current as current_runtime};
+use crate::base::error::Error;
+pub use crate::base::runtime::{background, current as current_runtime};
 
 /// A second tier.
 ///

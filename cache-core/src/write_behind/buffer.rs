@@ -11,7 +11,9 @@ use std::{
 use tokio::sync::{Mutex, Notify, RwLock};
 
 use super::{builder::Plan, memory::InMemory, tally::Tally};
-use crate::{Error, Instance, error::Kind, key::bounded, l2::Journal};
+use crate::{
+    api::Instance, base::error::Error, base::error::Kind, base::key::bounded, l2::Journal,
+};
 
 pub(super) struct Buffer<K, U> {
     pub plan: Plan<K, U>,
@@ -41,8 +43,8 @@ impl<K, U> Buffer<K, U> {
         plan.batch_size = plan.batch_size.min(plan.capacity);
         Self {
             plan,
-            consumer: instance.shared().random.token(),
-            memory: InMemory::new(instance.shared().clone()),
+            consumer: instance.services().random.token(),
+            memory: InMemory::new(instance.services().clock.clone()),
             instance,
             delivering: Mutex::new(()),
             wake: Notify::new(),
@@ -81,8 +83,8 @@ impl<K, U> Buffer<K, U> {
     }
 
     fn durable(&self) -> Option<&dyn Journal> {
-        let link = self.instance.shared().link()?;
-        let open = || link.l2.journal(&bounded(self.plan.name.clone()));
+        let client = self.instance.invalidator().client()?;
+        let open = || client.l2.journal(&bounded(self.plan.name.clone()));
         Some(&**self.durable.get_or_init(open))
     }
 }

@@ -1,4 +1,4 @@
-use std::{fmt, hash::BuildHasher, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
@@ -10,12 +10,8 @@ use super::{
     updates::{Merge, Updates},
 };
 use crate::{
-    Cache, Error, Instance, Key,
-    error::Cause,
-    invalidate::key_target,
-    key::{AnyKey, bounded},
-    l2::Target,
-    runtime,
+    api::Cache, api::Instance, base::error::Cause, base::error::Error, base::key::Key,
+    base::key::bounded, base::runtime, l2::Target,
 };
 
 type Sink<K, U> =
@@ -89,10 +85,9 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehindBuilde
 
     /// After each delivery, invalidates the batch's keys in `cache`. It can be called again.
     pub fn invalidate<R: 'static>(mut self, cache: &Cache<K, R>) -> Self {
-        let function = cache.function().clone();
+        let config = cache.untyped().config.clone();
         self.0.invalidates.push(Box::new(move |key| {
-            let key = AnyKey::new(function.spec.hasher.hash_one(key), key.clone());
-            vec![key_target(&function, &key)]
+            vec![Target::Key(config.names.id(&config.any_key(key.clone())))]
         }));
         self
     }

@@ -11,11 +11,12 @@ use super::{
     updates::Updates,
 };
 use crate::{
-    Error, Key,
-    error::Kind,
+    base::error::Error,
+    base::error::Kind,
+    base::key::Key,
+    base::runtime,
     invalidate::Invalidation,
     l2::{Backlog, Journal, Take, Taken, Target},
-    runtime,
 };
 
 /// A consumer that is silent this long is dead, and another takes its batch.
@@ -116,7 +117,10 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
         // Before the journal lets go, so that if this process dies another invalidates for it.
         for chunk in targets.chunks(TARGETS_PER_REQUEST) {
             // One that fails stays pending.
-            _ = Invalidation::new(self.instance.shared(), chunk.to_vec())
+            _ = self
+                .instance
+                .invalidator()
+                .invalidate(chunk.iter().cloned().collect::<Invalidation>())
                 .send()
                 .await;
         }

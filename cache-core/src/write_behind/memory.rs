@@ -1,19 +1,18 @@
 //! The journal of a buffer with no Redis.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 
 use crate::{
-    Error,
-    clock::Time,
+    base::clock::{Clock, Time},
+    base::error::Error,
     l2::{Backlog, Journal, Take, Taken, async_trait},
-    shared::Shared,
 };
 
 /// It has one consumer, so nothing needs to be held for it.
 pub(super) struct InMemory {
-    instance: Arc<Shared>,
+    clock: Clock,
     source: String,
     queue: Mutex<Queue>,
 }
@@ -26,11 +25,14 @@ struct Queue {
 }
 
 impl InMemory {
-    pub fn new(instance: Arc<Shared>) -> Self {
+    pub fn new(clock: Clock) -> Self {
         // Not the seeded source: a sink's table outlives a test's instance.
-        let source = format!("memory-{:016x}", crate::random::Random::default().token());
+        let source = format!(
+            "memory-{:016x}",
+            crate::base::random::Random::default().token()
+        );
         Self {
-            instance,
+            clock,
             source,
             queue: Mutex::default(),
         }
@@ -46,7 +48,7 @@ impl Journal for InMemory {
     async fn append(&self, update: &[u8], capacity: usize) -> Result<bool, Error> {
         let updates = &mut self.queue.lock().updates;
         let has_room = updates.len() < capacity;
-        updates.extend(has_room.then(|| (self.instance.clock.now(), update.to_vec())));
+        updates.extend(has_room.then(|| (self.clock.now(), update.to_vec())));
         Ok(has_room)
     }
 
@@ -58,8 +60,7 @@ impl Journal for InMemory {
         let Some((oldest, _)) = updates.front() else {
             return Ok(Taken::default());
         };
-        let is_due =
-            updates.len() >= request.size || *oldest + request.age <= self.instance.clock.now();
+        let is_due = updates.len() >= request.size || *oldest + request.age <= self.clock.now();
         let ids = acknowledged + 1..;
         let due = updates.iter().take(if is_due { request.size } else { 0 });
         Ok(Taken {

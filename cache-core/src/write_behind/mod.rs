@@ -17,7 +17,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 pub use updates::Updates;
 
-use crate::{Error, Key, error::Kind, runtime};
+use crate::{base::error::Error, base::error::Kind, base::key::Key, base::runtime};
 
 /// A buffer in front of frequent small writes, such as view counts.
 ///

@@ -9,7 +9,8 @@ use rmpv::Value;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Codec, Error,
+    Codec,
+    base::error::Error,
     codec::{self, Refusal},
 };
 

@@ -6,7 +6,7 @@ use metrics::{Label, Unit};
 use parking_lot::Mutex;
 
 use super::buffer::Place;
-use crate::observe::{Published, Series};
+use crate::stats::{Published, Series};
 
 #[derive(Default)]
 pub(super) struct Tally {

@@ -7,8 +7,9 @@ use tokio::sync::oneshot;
 
 use super::{buffer::Buffer, delivery::Delivery};
 use crate::{
-    Error, Key,
-    runtime::{self, backoff},
+    base::error::Error,
+    base::key::Key,
+    base::runtime::{self, backoff},
 };
 
 const FLUSH_TRIES: u32 = 5;
@@ -86,7 +87,7 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
                 biased;
                 _ = &mut dropped => return,
                 () = self.wake.notified(), if delivery.is_ok() => {}
-                () = self.instance.shared().clock.sleep(pause) => {}
+                () = self.instance.services().clock.sleep(pause) => {}
             }
         }
     }

@@ -1,0 +1,184 @@
+//! The handle.
+
+use std::{fmt, hash::BuildHasher, sync::Arc};
+
+use crate::{
+    base::{
+        error::Error,
+        key::{AnyKey, AsKey, Key},
+    },
+    config::shape::{Convert, Shape},
+    invalidate::{Invalidation, Reach},
+    l2::Target,
+    load::{AnyCache, Call, Lookup, Miss, TypedCache, WriteThrough},
+    stats::Stats,
+};
+
+/// A cache with keys `K`, for a function that returns `R`.
+///
+/// `#[cached] async fn f(..)` gives one as `f_cache()`, and a [`Builder`](crate::Builder) makes one
+/// without the macro. It is cheap to clone, and stays with the instance that was current when it
+/// was made. Keys go in by reference and each part may be borrowed, as in `invalidate(&("a", 5))`.
+pub struct Cache<K, R> {
+    cache: Arc<AnyCache>,
+    typed: Arc<dyn Hits<K, R>>,
+}
+
+/// A [`TypedCache`] without its shape, which can't be named from `R` alone.
+trait Hits<K, R>: Send + Sync {
+    fn hit(&self, hash: u64, matches: &dyn Fn(&K) -> bool) -> Result<R, Option<Box<Miss>>>;
+    fn peek(&self, hash: u64, matches: &dyn Fn(&K) -> bool) -> Option<R>;
+    fn miss(&self, key: K, miss: Option<Box<Miss>>) -> Call<R>;
+    fn convert(&self) -> Convert<R>;
+}
+
+impl<K: Key, S: Shape> Hits<K, S::Output> for TypedCache<K, S> {
+    fn hit(&self, hash: u64, matches: &dyn Fn(&K) -> bool) -> Result<S::Output, Option<Box<Miss>>> {
+        self.hit_by(hash, matches, |_, stored| S::output(stored.clone()))
+    }
+    fn peek(&self, hash: u64, matches: &dyn Fn(&K) -> bool) -> Option<S::Output> {
+        self.peek(hash, matches).map(S::output)
+    }
+    fn miss(&self, key: K, miss: Option<Box<Miss>>) -> Call<S::Output> {
+        self.miss(key, miss)
+    }
+    fn convert(&self) -> Convert<S::Output> {
+        self.convert()
+    }
+}
+
+impl<K: Key, R: 'static> Cache<K, R> {
+    pub(crate) fn from_typed<S: Shape<Output = R>>(typed: TypedCache<K, S>) -> Self {
+        Self {
+            cache: typed.cache().clone(),
+            typed: Arc::new(typed),
+        }
+    }
+
+    /// Returns the key's value, from either tier or else from `load`.
+    ///
+    /// `load` may borrow, so it can't run behind the call: when a refresh or an audit is due, one
+    /// caller runs it and waits. [`get_or_refresh`](Self::get_or_refresh) avoids that.
+    pub async fn get_or_load<Q, Form, F>(&self, key: &Q, load: impl FnOnce() -> F) -> R
+    where
+        Q: ?Sized + AsKey<K, Form>,
+        F: Future<Output = R>,
+    {
+        let call = match self.lookup(key) {
+            Lookup::Hit(output) => return output,
+            Lookup::Miss(call) => call,
+        };
+        Box::pin(call.run_in_place(load)).await
+    }
+
+    /// Like [`get_or_load`](Self::get_or_load), for a load that owns what it uses, and so can
+    /// refresh or audit behind the call. `load` is called at most once, and only if it is needed.
+    pub async fn get_or_refresh<Q, Form, F>(&self, key: &Q, load: impl Fn() -> F) -> R
+    where
+        Q: ?Sized + AsKey<K, Form>,
+        F: Future<Output = R> + Send + 'static,
+    {
+        let call = match self.lookup(key) {
+            Lookup::Hit(output) => return output,
+            Lookup::Miss(call) => call,
+        };
+        call.run_refreshing(load, |load| load(), |load| load())
+            .await
+    }
+
+    /// The key's value if L1 has it fresh. It loads nothing and does not count as a request.
+    pub fn peek<Q: ?Sized + AsKey<K, Form>, Form>(&self, key: &Q) -> Option<R> {
+        self.typed.peek(self.hash(key), &|other| key.matches(other))
+    }
+
+    /// Invalidates one key, on every instance. Call it after the write has committed.
+    ///
+    /// # Errors
+    ///
+    /// If Redis did not acknowledge. The invalidation holds in this process from the first poll,
+    /// and is retried until Redis has it, even if this future is dropped.
+    pub async fn invalidate<Q: ?Sized + AsKey<K, Form>, Form>(
+        &self,
+        key: &Q,
+    ) -> Result<Reach, Error> {
+        let invalidation = Invalidation::of_key(&self.cache.l1, self.any_key(key));
+        self.cache.invalidator.invalidate(invalidation).send().await
+    }
+
+    /// Invalidates every key, on every instance, in constant time. For a generic function that
+    /// covers all instantiations.
+    ///
+    /// # Errors
+    ///
+    /// As [`invalidate`](Self::invalidate).
+    pub async fn invalidate_all(&self) -> Result<Reach, Error> {
+        let target = Target::Function(self.cache.config.names.function.to_string());
+        self.cache
+            .invalidator
+            .invalidate(Invalidation::from_iter([target]))
+            .send()
+            .await
+    }
+
+    /// Awaits `write`, which changes the origin and returns the key's new value, and caches that.
+    ///
+    /// If anything else wrote, loaded or invalidated the key meanwhile, or `write` fails or is
+    /// cancelled, the key is invalidated. Other instances drop their copy either way. The result is
+    /// `write`'s own, whatever happens to Redis. Other entries with the key's tags are not touched.
+    pub async fn write_through<Q, Form>(&self, key: &Q, write: impl IntoFuture<Output = R>) -> R
+    where
+        Q: ?Sized + AsKey<K, Form>,
+    {
+        let convert = self.typed.convert();
+        let through = WriteThrough::begin(&self.cache, self.any_key(key)).await;
+        let value = match (convert.stored)(write.await) {
+            Ok(value) => value,
+            Err(failed) => return failed,
+        };
+        through.finish(&value).await;
+        (convert.output)(value)
+    }
+
+    /// The counters of this cache on this instance.
+    pub fn stats(&self) -> Stats {
+        self.cache.l1.stats()
+    }
+
+    pub(crate) fn untyped(&self) -> &Arc<AnyCache> {
+        &self.cache
+    }
+
+    #[inline]
+    fn lookup<Q: ?Sized + AsKey<K, Form>, Form>(&self, key: &Q) -> Lookup<R> {
+        match self.typed.hit(self.hash(key), &|other| key.matches(other)) {
+            Ok(output) => Lookup::Hit(output),
+            Err(miss) => Lookup::Miss(self.typed.miss(key.to_key(), miss)),
+        }
+    }
+
+    #[inline]
+    fn hash<Q: ?Sized + std::hash::Hash>(&self, key: &Q) -> u64 {
+        self.cache.config.hasher.hash_one(key)
+    }
+
+    fn any_key<Q: ?Sized + AsKey<K, Form>, Form>(&self, key: &Q) -> AnyKey {
+        AnyKey::new(self.hash(key), key.to_key())
+    }
+}
+
+impl<K, R> Clone for Cache<K, R> {
+    fn clone(&self) -> Self {
+        Self {
+            cache: self.cache.clone(),
+            typed: self.typed.clone(),
+        }
+    }
+}
+
+impl<K, R> fmt::Debug for Cache<K, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache")
+            .field("name", &self.cache.config.names.label)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,219 @@
+//! An instance: a set of caches with one clock and at most one second tier.
+
+use std::{
+    any::Any,
+    collections::HashMap,
+    fmt,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use super::housekeeping;
+use crate::{
+    base::{clock::Clock, error::Error, key::Key, random::Random},
+    config::{
+        Config,
+        shape::{Convert, Shape},
+    },
+    invalidate::{Health, Invalidator},
+    l2::{Client, L2, Leases, Settings},
+    load::{
+        Entered, Services, TypedCache,
+        context::{self, Layer},
+    },
+    stats::Report,
+};
+
+/// A set of caches, with one clock and at most one Redis.
+///
+/// A process has a default instance, which is all that a service needs. Tests make their own, so
+/// that they see neither each other's entries nor real time:
+///
+/// ```
+/// # use std::time::Duration;
+/// use cache_core::{Builder, Instance};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> anyhow::Result<()> {
+/// let instance = Instance::for_test();
+/// let _entered = instance.enter();
+///
+/// let cache = Builder::new("answers", Duration::from_secs(60)).build()?;
+/// assert_eq!(cache.get_or_load(&1, || async { 42 }).await, 42);
+/// instance.advance(Duration::from_secs(60));
+/// assert_eq!(cache.peek(&1), None);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Instance(Arc<Inner>);
+
+struct Inner {
+    services: Services,
+    /// The caches of `#[cached]` functions, by the address of their [`Config`].
+    caches: RwLock<HashMap<usize, Box<Erased>, foldhash::fast::RandomState>>,
+}
+
+type Erased = dyn Any + Send + Sync;
+
+impl Instance {
+    /// A further instance on the real clock, with no entries and no Redis.
+    #[expect(
+        clippy::new_without_default,
+        reason = "`default` would read as the process's default"
+    )]
+    pub fn new() -> Self {
+        let instance = Self::with(Clock::System, Random::default());
+        housekeeping::look_after(instance.invalidator());
+        instance
+    }
+
+    /// An isolated instance whose time is tokio's, which a test can pause, plus whatever
+    /// [`advance`](Self::advance) has skipped. Its background work runs on the test's runtime.
+    pub fn for_test() -> Self {
+        Self::for_test_with_seed(Random::default().token())
+    }
+
+    /// Like [`for_test`](Self::for_test), with jitter, early refreshes and audits that repeat from
+    /// run to run. Instances that share a Redis need different seeds.
+    pub fn for_test_with_seed(seed: u64) -> Self {
+        Self::with(Clock::for_test(), Random::seeded(seed))
+    }
+
+    /// The instance that was [entered](Self::enter), or else the process's default.
+    pub fn current() -> Self {
+        let entered = context::instance().and_then(|inner| inner.downcast().ok());
+        entered.map_or_else(|| Self::global().clone(), Self)
+    }
+
+    /// Makes this the current instance on this thread, until the guard is dropped. That suits a
+    /// `#[tokio::test]`; on a runtime with several threads use [`scope`](Self::scope).
+    pub fn enter(&self) -> Entered {
+        Layer::Instance(Some(self.0.clone())).enter()
+    }
+
+    /// Makes this the current instance while `future` is polled. Refreshes inherit it, but tasks
+    /// that `future` spawns don't.
+    pub fn scope<F: IntoFuture>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        Layer::Instance(Some(self.0.clone())).around(future.into_future())
+    }
+
+    /// Moves a test instance's clock forward, frees what has expired and publishes metrics.
+    ///
+    /// # Panics
+    ///
+    /// If this is not a [test instance](Self::for_test).
+    pub fn advance(&self, duration: Duration) {
+        let Clock::Test(clock) = &self.services().clock else {
+            panic!("`advance` needs an instance from `Instance::for_test`");
+        };
+        clock.advance(duration);
+        housekeeping::sweep(self.invalidator(), self.services().clock.now());
+        housekeeping::publish_metrics(self.invalidator());
+    }
+
+    /// Repeats each invalidation made here after `lag`. Set it above the lag of your database's
+    /// replicas: a load just after a write can read the old row from one, and would cache it.
+    pub fn set_replica_lag(&self, lag: Duration) {
+        self.invalidator().repeats.set_lag(lag);
+    }
+
+    /// The state of the link to Redis, for a readiness probe. It makes no request.
+    pub fn health(&self) -> Health {
+        self.invalidator().health()
+    }
+
+    /// The counters of every cache in use, which print as a table.
+    pub fn report(&self) -> Report {
+        let caches = self.invalidator().registry.all();
+        caches.iter().map(|cache| cache.stats()).collect()
+    }
+
+    /// Gives the instance a second tier; `cache_redis::install` calls this. It waits up to the
+    /// time budget for first contact. Entries from before are not trusted.
+    ///
+    /// # Errors
+    ///
+    /// If the instance has one already.
+    pub async fn attach(&self, l2: Arc<dyn L2>, settings: Settings) -> Result<(), Error> {
+        let Services {
+            invalidator,
+            leases,
+            ..
+        } = self.services();
+        let client = Arc::new(Client { l2, settings });
+        invalidator.connect(&client)?;
+        invalidator.spawn(leases.clone().renew_and_release(client.clone()));
+        invalidator.first_contact(&client).await;
+        Ok(())
+    }
+
+    pub(crate) fn global() -> &'static Self {
+        static GLOBAL: LazyLock<Instance> = LazyLock::new(Instance::new);
+        &GLOBAL
+    }
+
+    pub(crate) fn services(&self) -> &Services {
+        &self.0.services
+    }
+
+    pub(crate) fn invalidator(&self) -> &Arc<Invalidator> {
+        &self.0.services.invalidator
+    }
+
+    /// This instance's cache for a `#[cached]` function.
+    pub(crate) fn open<K: Key, S: Shape>(
+        &self,
+        config: &Arc<Config>,
+        convert: Convert<S::Output>,
+    ) -> TypedCache<K, S> {
+        let cache = self.find_or_make(config, &|| {
+            let services = self.services().clone();
+            Ok(Box::new(TypedCache::<K, S>::new(
+                config.clone(),
+                convert,
+                services,
+            )?))
+        });
+        let cache = cache.downcast_ref::<TypedCache<K, S>>();
+        cache.expect("a function has one type").clone()
+    }
+
+    fn find_or_make(
+        &self,
+        config: &Arc<Config>,
+        make: &dyn Fn() -> Result<Box<Erased>, Error>,
+    ) -> MappedRwLockReadGuard<'_, Erased> {
+        let (caches, address) = (&self.0.caches, Arc::as_ptr(config).addr());
+        let mut known = caches.read();
+        if !known.contains_key(&address) {
+            drop(known);
+            let make = || make().unwrap_or_else(|error| panic!("{error}"));
+            let mut all = caches.write();
+            all.entry(address).or_insert_with(make);
+            known = RwLockWriteGuard::downgrade(all);
+        }
+        RwLockReadGuard::map(known, |known| &*known[&address])
+    }
+
+    fn with(clock: Clock, random: Random) -> Self {
+        let services = Services {
+            invalidator: Invalidator::new(clock.clone(), random.token()),
+            leases: Leases::new(clock.clone(), random.clone()),
+            clock,
+            random,
+        };
+        Self(Arc::new(Inner {
+            services,
+            caches: RwLock::default(),
+        }))
+    }
+}
+
+impl fmt::Debug for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Instance")
+            .field("health", &self.health())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,142 @@
+//! Time, which decides expiry, and order, which decides what an invalidation covers.
+
+use std::{
+    ops::{Add, Sub},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::{runtime::Handle, sync::Notify, time::Instant};
+
+use super::runtime;
+
+/// A number above every one handed out before. Clock ticks are too coarse to order a load and an
+/// invalidation.
+pub(crate) fn next_in_order() -> u64 {
+    static ORDER: AtomicU64 = AtomicU64::new(1);
+    ORDER.fetch_add(1, Ordering::SeqCst)
+}
+
+/// Nanoseconds on an instance's monotonic clock. Arithmetic saturates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Time(pub u64);
+
+impl Time {
+    pub const NEVER: Self = Self(u64::MAX);
+    /// Leaves room for entries that another host loaded before this one booted.
+    const START: Self = Self(1 << 60);
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(duration)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(nanos(duration)))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Clock {
+    System,
+    Test(Arc<TestClock>),
+}
+
+/// Tokio's clock, which a test can pause, plus whatever the test has skipped.
+pub(crate) struct TestClock {
+    start: Instant,
+    skipped: AtomicU64,
+    jumped: Notify,
+}
+
+impl TestClock {
+    #[inline(never)]
+    fn now(&self) -> Time {
+        let skipped = Duration::from_nanos(self.skipped.load(Ordering::SeqCst));
+        Time::START + self.start.elapsed() + skipped
+    }
+
+    pub fn advance(&self, duration: Duration) {
+        self.skipped.fetch_add(nanos(duration), Ordering::SeqCst);
+        self.jumped.notify_waiters();
+    }
+}
+
+impl Clock {
+    pub fn for_test() -> Self {
+        Self::Test(Arc::new(TestClock {
+            start: Instant::now(),
+            skipped: AtomicU64::new(0),
+            jumped: Notify::new(),
+        }))
+    }
+
+    #[inline]
+    pub fn now(&self) -> Time {
+        match self {
+            Self::System => Time(Time::START.0 + system_nanos()),
+            Self::Test(clock) => clock.now(),
+        }
+    }
+
+    /// Where an instance's own tasks run. A test's must see the test's paused time.
+    pub fn runtime(&self) -> Handle {
+        match self {
+            Self::System => runtime::background().clone(),
+            Self::Test(_) => runtime::current(),
+        }
+    }
+
+    pub async fn sleep_until(&self, deadline: Time) {
+        loop {
+            let jumped = match self {
+                Self::System => None,
+                Self::Test(clock) => Some(clock.jumped.notified()),
+            };
+            let left = deadline.since(self.now());
+            if left.is_zero() {
+                return;
+            }
+            tokio::select! {
+                biased;
+                Some(()) = futures_util::future::OptionFuture::from(jumped) => {}
+                () = runtime::sleep(left) => {}
+            }
+        }
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        self.sleep_until(self.now() + duration).await;
+    }
+}
+
+/// The coarse clock ticks every few milliseconds and costs a fraction of the precise one.
+#[cfg(target_os = "linux")]
+#[inline]
+fn system_nanos() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+#[cfg(not(target_os = "linux"))]
+fn system_nanos() -> u64 {
+    use std::{sync::LazyLock, time::Instant};
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    nanos(START.elapsed())
+}

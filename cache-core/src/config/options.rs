@@ -1,0 +1,110 @@
+//! A cache's numbers, and the lifetime they give a value.
+
+use std::time::Duration;
+
+use super::life::{CENTURY, Life};
+use crate::base::{clock::Time, random::Random};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub ttl: Duration,
+    pub jitter: Duration,
+    pub stale: Duration,
+    pub stale_if_error: Duration,
+    pub negative_ttl: Option<Duration>,
+    pub early_refresh: bool,
+    pub use_l1: bool,
+    pub l1_ttl: Option<Duration>,
+    pub max_lag: Option<Duration>,
+    pub capacity: Option<u64>,
+    pub max_loads: Option<usize>,
+    pub takeover_after: Duration,
+    pub audit: f64,
+    pub batched: bool,
+}
+
+impl Options {
+    pub fn new(ttl: Duration) -> Self {
+        Self {
+            ttl,
+            jitter: Duration::ZERO,
+            stale: Duration::ZERO,
+            stale_if_error: Duration::ZERO,
+            negative_ttl: None,
+            early_refresh: false,
+            use_l1: true,
+            l1_ttl: None,
+            max_lag: None,
+            capacity: None,
+            max_loads: None,
+            takeover_after: Duration::from_secs(30),
+            audit: 0.0,
+            batched: false,
+        }
+    }
+
+    /// The fresh time and the whole life of a new value, before `max_age`.
+    pub fn spans(&self, is_negative: bool, random: &Random) -> (Duration, Duration) {
+        if is_negative {
+            let life = self
+                .negative_ttl
+                .unwrap_or(self.ttl.min(Duration::from_secs(30)));
+            return (life, life);
+        }
+        let mut fresh = self.ttl;
+        if !self.jitter.is_zero() {
+            fresh = fresh.saturating_add(self.jitter.min(CENTURY).mul_f64(random.fraction()));
+        }
+        (
+            fresh,
+            fresh.saturating_add(self.stale.max(self.stale_if_error)),
+        )
+    }
+
+    /// No value lives longer, counted from the start of a load that is not taken over.
+    pub fn longest_life(&self) -> Duration {
+        let window = self.stale.max(self.stale_if_error);
+        let parts = [self.ttl, self.jitter, window, self.takeover_after];
+        let life: Duration = parts.into_iter().map(|part| part.min(CENTURY)).sum();
+        life.max(self.negative_ttl.unwrap_or_default()).min(CENTURY)
+    }
+
+    /// When a load that showed progress at `active_at` counts as stuck. From then on it holds
+    /// nobody up: not by its flight, its lease, its permit or its place as a key's one refresh.
+    pub fn stuck_at(&self, active_at: Time) -> Time {
+        active_at + self.takeover_after
+    }
+
+    /// When a value that L1 got at `stored_at` has to leave it.
+    pub fn leaves_l1(&self, life: &Life, stored_at: Time) -> Time {
+        life.expires
+            .min(self.l1_ttl.map_or(Time::NEVER, |cap| stored_at + cap))
+    }
+
+    /// Until when a hit needs no more thought than a look at the clock.
+    pub fn quiet_until(&self, life: &Life, leaves_l1: Time) -> Time {
+        if self.audit > 0.0 {
+            return Time(0);
+        }
+        // Twenty scales before expiry, XFetch fires on two hits in a billion.
+        let margin = life.refresh_scale() * if self.early_refresh { 20 } else { 0 };
+        (life.fresh_until - margin).min(leaves_l1)
+    }
+
+    /// XFetch (Vattani, Chierichetti and Lowenstein, 2015).
+    pub fn refreshes_early(&self, life: &Life, now: Time, random: &Random) -> bool {
+        self.early_refresh && {
+            let lead = life
+                .refresh_scale()
+                .mul_f64(-(1.0 - random.fraction()).ln().min(-0.0));
+            // The first half of a value's life is left alone, however hot the key.
+            let half = life.fresh_until.since(life.loaded_at) / 2;
+            now + lead.min(half) >= life.fresh_until
+        }
+    }
+
+    /// Whether old values outlive a load's start, so that failed loads need a backoff.
+    pub fn keeps_old_values(&self) -> bool {
+        self.early_refresh || !self.stale.is_zero() || !self.stale_if_error.is_zero()
+    }
+}

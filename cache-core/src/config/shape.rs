@@ -1,0 +1,125 @@
+//! How a return type splits into what is stored and what is not.
+
+use std::{marker::PhantomData, sync::Arc};
+
+use parking_lot::Mutex;
+
+use crate::base::value::{AnyValue, SharedError, take};
+
+/// A way to read a return type. See [`Builder`](crate::Builder). The trait is sealed.
+pub trait Shape: sealed::Sealed + Send + Sync + 'static {
+    /// The whole return type.
+    type Output: 'static;
+    /// The output less its error.
+    type Stored: Clone + Send + Sync + 'static;
+    /// The output less its error and its `None`.
+    type Value: 'static;
+
+    #[doc(hidden)]
+    fn output(stored: Self::Stored) -> Self::Output;
+    #[doc(hidden)]
+    fn stored(output: Self::Output) -> Result<Self::Stored, Self::Output>;
+    #[doc(hidden)]
+    fn value(stored: &Self::Stored) -> Option<&Self::Value>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl<T> Sealed for super::Plain<T> {}
+    impl<T> Sealed for super::Optional<T> {}
+    impl<S, E> Sealed for super::Fallible<S, E> {}
+}
+
+/// `T`: always stored.
+#[derive(Debug)]
+pub struct Plain<T>(PhantomData<fn() -> T>);
+
+/// `Option<T>`: `None` is stored for `negative_ttl`.
+#[derive(Debug)]
+pub struct Optional<T>(PhantomData<fn() -> T>);
+
+/// A `Result` around the shape `S`: `Err` is never stored.
+#[derive(Debug)]
+pub struct Fallible<S, E>(PhantomData<fn() -> (S, E)>);
+
+impl<T: Clone + Send + Sync + 'static> Shape for Plain<T> {
+    type Output = T;
+    type Stored = T;
+    type Value = T;
+
+    fn output(stored: T) -> T {
+        stored
+    }
+    fn stored(output: T) -> Result<T, T> {
+        Ok(output)
+    }
+    fn value(stored: &T) -> Option<&T> {
+        Some(stored)
+    }
+}
+
+impl<T: Clone + Send + Sync + 'static> Shape for Optional<T> {
+    type Output = Option<T>;
+    type Stored = Option<T>;
+    type Value = T;
+
+    fn output(stored: Option<T>) -> Option<T> {
+        stored
+    }
+    fn stored(output: Option<T>) -> Result<Option<T>, Option<T>> {
+        Ok(output)
+    }
+    fn value(stored: &Option<T>) -> Option<&T> {
+        stored.as_ref()
+    }
+}
+
+impl<S: Shape, E: 'static> Shape for Fallible<S, E> {
+    type Output = Result<S::Stored, E>;
+    type Stored = S::Stored;
+    type Value = S::Value;
+
+    fn output(stored: S::Stored) -> Self::Output {
+        Ok(stored)
+    }
+    fn stored(output: Self::Output) -> Result<S::Stored, Self::Output> {
+        output.map_err(Err)
+    }
+    fn value(stored: &S::Stored) -> Option<&S::Value> {
+        S::value(stored)
+    }
+}
+
+/// Moves between the output `R` and the untyped read path.
+pub(crate) struct Convert<R> {
+    pub output: fn(AnyValue) -> R,
+    pub stored: fn(R) -> Result<AnyValue, R>,
+    pub share: fn(&R) -> Option<SharedError>,
+}
+
+impl<R> Clone for Convert<R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> Copy for Convert<R> {}
+
+impl<R: 'static> Convert<R> {
+    pub fn of<S: Shape<Output = R>>() -> Self {
+        Self {
+            output: |value| S::output(take(value)),
+            stored: |output| Ok(Arc::new(S::stored(output)?)),
+            share: |_| None,
+        }
+    }
+}
+
+pub(crate) fn share_error<T: 'static, E: Clone + Send + 'static>(
+    output: &Result<T, E>,
+) -> Option<SharedError> {
+    let error = Mutex::new(output.as_ref().err()?.clone());
+    Some(Arc::new(move || {
+        Box::new(Err::<T, E>(error.lock().clone()))
+    }))
+}

@@ -1,0 +1,136 @@
+//! Invalidations: putting them in force here, sending them, and hearing those of other instances.
+
+mod apply;
+mod follower;
+mod invalidation;
+mod outbox;
+mod registry;
+mod repeats;
+mod sender;
+
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use follower::Follower;
+pub(crate) use invalidation::Invalidation;
+pub(crate) use outbox::Outbox;
+pub use sender::Reach;
+
+use self::{registry::Registry, repeats::Repeats};
+use crate::{
+    base::{clock::Clock, error::Error, runtime, tasks::Tasks},
+    l1::{Dependencies, Trust},
+    l2::{Client, Target},
+    stats::{InstanceCounters, InstanceStats},
+};
+
+/// The state of an instance's link to Redis. Reads work in all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Health {
+    /// No Redis is installed.
+    Local,
+    /// Redis answers, and invalidations go both ways.
+    Connected,
+    /// The instance hears invalidations, but a shard is down or some of its own are being retried.
+    Degraded,
+    /// The instance can't hear invalidations, so it trusts an L1 entry only for `max_lag`.
+    Disconnected,
+}
+
+/// The invalidations of one instance. Its tasks end when it is dropped.
+pub(crate) struct Invalidator {
+    pub registry: Registry,
+    pub dependencies: Arc<Dependencies>,
+    pub trust: Arc<Trust>,
+    pub outbox: Arc<Outbox>,
+    pub follower: Arc<Follower>,
+    pub repeats: Repeats,
+    clock: Clock,
+    client: OnceLock<Arc<Client>>,
+    /// Tells this instance's messages in the log from others'.
+    origin: u64,
+    counters: InstanceCounters,
+    tasks: Tasks,
+}
+
+impl Invalidator {
+    pub fn new(clock: Clock, origin: u64) -> Arc<Self> {
+        let trust = Arc::<Trust>::default();
+        Arc::new(Self {
+            registry: Registry::default(),
+            dependencies: Arc::new(Dependencies::new(trust.clone())),
+            trust,
+            outbox: Arc::default(),
+            follower: Arc::default(),
+            repeats: Repeats::default(),
+            clock,
+            client: OnceLock::new(),
+            origin,
+            counters: InstanceCounters::default(),
+            tasks: Tasks::default(),
+        })
+    }
+
+    /// Starts to send through `client` and to follow its log. Entries from before are dropped.
+    pub fn connect(self: &Arc<Self>, client: &Arc<Client>) -> Result<(), Error> {
+        if self.client.set(client.clone()).is_err() {
+            return Err(Error::invalid(
+                "this instance has a second tier installed already",
+            ));
+        }
+        self.trust.expect_heartbeats(client.settings.max_lag);
+        self.apply(&Target::Namespace, None);
+        self.spawn(Self::follow(Arc::downgrade(self), client.clone()));
+        self.spawn(sender::retry(
+            client.clone(),
+            self.outbox.clone(),
+            self.origin,
+        ));
+        Ok(())
+    }
+
+    /// Waits for the first word from the log, for the time budget at most.
+    pub async fn first_contact(&self, client: &Client) {
+        tokio::select! {
+            biased;
+            () = self.follower.until_position(|_| true) => {}
+            () = runtime::sleep(client.settings.time_budget) => {}
+        }
+    }
+
+    pub fn client(&self) -> Option<&Arc<Client>> {
+        self.client.get()
+    }
+
+    /// Runs `task` for as long as the instance lives.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(&self.clock.runtime(), task);
+    }
+
+    pub async fn flush(&self) {
+        self.flush_repeats().await;
+        self.outbox.flush().await;
+    }
+
+    pub fn health(&self) -> Health {
+        match self.client() {
+            None => Health::Local,
+            Some(_) if !self.follower.is_following() => Health::Disconnected,
+            Some(client) if !client.l2.is_healthy() || self.outbox.is_retrying() => {
+                Health::Degraded
+            }
+            Some(_) => Health::Connected,
+        }
+    }
+
+    pub fn publish_metrics(&self) {
+        let state = match self.health() {
+            Health::Local => None,
+            Health::Connected => Some("connected"),
+            Health::Degraded => Some("degraded"),
+            Health::Disconnected => Some("disconnected"),
+        };
+        self.counters
+            .publish(InstanceStats::new(state, self.outbox.len()));
+    }
+}

@@ -1,0 +1,63 @@
+//! An instance's caches, by the names that invalidations use.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::RwLock;
+
+use crate::{base::error::Error, config::NameSource, l1::L1};
+
+/// A cache is listed under its function's name and, if that differs, under its entries' name.
+#[derive(Default)]
+pub(crate) struct Registry(RwLock<BTreeMap<Arc<str>, Vec<Weak<L1>>>>);
+
+impl Registry {
+    pub fn add(&self, cache: &Arc<L1>) -> Result<(), Error> {
+        let names = &cache.config.names;
+        let mut by_name = self.0.write();
+        let namesakes = by_name.entry(names.function.clone()).or_default();
+        namesakes.retain(|other| other.strong_count() > 0);
+        // The macro checks its functions against each other.
+        let clashes = |other: Arc<L1>| {
+            [names.source, other.config.names.source].contains(&NameSource::Builder)
+        };
+        if namesakes.iter().filter_map(Weak::upgrade).any(clashes) {
+            let name = &names.label;
+            return Err(Error::invalid(format_args!(
+                "two caches are named `{name}`"
+            )));
+        }
+        namesakes.push(Arc::downgrade(cache));
+        if names.entries != names.function {
+            by_name
+                .entry(names.entries.clone())
+                .or_default()
+                .push(Arc::downgrade(cache));
+        }
+        Ok(())
+    }
+
+    pub fn named(&self, name: &str) -> Vec<Arc<L1>> {
+        let by_name = self.0.read();
+        by_name
+            .get(name)
+            .into_iter()
+            .flatten()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    /// Each cache once, in the order of names. Forgets those that were dropped.
+    pub fn all(&self) -> Vec<Arc<L1>> {
+        let mut all = Vec::new();
+        self.0.write().retain(|name, caches| {
+            caches.retain(|cache| cache.strong_count() > 0);
+            let live = caches.iter().filter_map(Weak::upgrade);
+            all.extend(live.filter(|cache| cache.config.names.entries == *name));
+            !caches.is_empty()
+        });
+        all
+    }
+}

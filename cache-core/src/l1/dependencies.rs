@@ -1,0 +1,228 @@
+//! What each value was built from, so that one invalidation finds all that it covers.
+//!
+//! A node stands for a name, such as a tag, or for a value. A value's node lists the nodes that it
+//! was built from as its sources, and each of those lists it as a dependent. Invalidating a name
+//! walks from its node to all dependents, and removes their entries. A hit therefore reads no node.
+
+use std::{
+    collections::HashSet,
+    hash::BuildHasher,
+    mem,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+};
+
+use foldhash::{fast::FixedState, quality::RandomState};
+use nohash_hasher::IntMap;
+use parking_lot::Mutex;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::{entry::EntryId, trust::Trust};
+use crate::{
+    base::{clock::next_in_order, runtime::survives},
+    l2::Target,
+};
+
+/// A walk pauses after this many nodes, so that no call takes long.
+const STEP: usize = 256;
+const VALID: u64 = u64::MAX;
+
+/// The cache that holds a value's entry.
+pub(crate) trait Holder: Send + Sync {
+    fn remove_entry(&self, id: EntryId);
+}
+
+pub(crate) struct Node {
+    /// The place in order of the invalidation that reached it.
+    invalid_since: AtomicU64,
+    links: Mutex<Links>,
+    role: Role,
+}
+
+#[derive(Default)]
+struct Links {
+    /// Each with this node's place among its dependents.
+    sources: SmallVec<[(Arc<Node>, usize); 1]>,
+    dependents: Slab<Weak<Node>>,
+}
+
+enum Role {
+    /// Shared by all that took the name between two of its invalidations.
+    Name {
+        hash: u64,
+        shard: Arc<Shard>,
+    },
+    Entry(Weak<dyn Holder>, EntryId),
+}
+
+impl Node {
+    pub fn of_entry(holder: Weak<dyn Holder>, id: EntryId) -> Arc<Self> {
+        Self::new(Role::Entry(holder, id))
+    }
+
+    fn new(role: Role) -> Arc<Self> {
+        Arc::new(Self {
+            invalid_since: AtomicU64::new(VALID),
+            links: Mutex::default(),
+            role,
+        })
+    }
+
+    /// Call it before anything depends on `self`, since an invalid source marks only `self`.
+    pub fn depend_on(self: &Arc<Self>, source: &Arc<Self>) {
+        let mut theirs = source.links.lock();
+        // A walk marks a node and then takes its dependents, so it finds this one or was seen.
+        let since = source.invalid_since.load(SeqCst);
+        if since != VALID {
+            self.invalid_since.fetch_min(since, SeqCst);
+            return;
+        }
+        let place = theirs.dependents.insert(Arc::downgrade(self));
+        drop(theirs);
+        self.links.lock().sources.push((source.clone(), place));
+    }
+
+    pub fn is_valid(self: &Arc<Self>, trust: &Trust) -> bool {
+        // Read first: a walk that had ended by then has marked all that it covers.
+        let is_walking = trust.is_walking();
+        let is_unmarked = |node: &Self| node.invalid_since.load(SeqCst) == VALID;
+        is_unmarked(self) && (!is_walking || self.all_sources(|node| is_unmarked(node)))
+    }
+
+    /// Shows `accepts` each direct or indirect source once, until it says no.
+    fn all_sources(self: &Arc<Self>, mut accepts: impl FnMut(&Arc<Self>) -> bool) -> bool {
+        let (mut unvisited, mut seen) = (vec![self.clone()], HashSet::<_, FixedState>::default());
+        while let Some(node) = unvisited.pop() {
+            for (source, _) in &node.links.lock().sources {
+                if !seen.insert(Arc::as_ptr(source)) {
+                    continue;
+                } else if !accepts(source) {
+                    return false;
+                } else if !matches!(source.role, Role::Name { .. }) {
+                    unvisited.push(source.clone());
+                }
+            }
+        }
+        true
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        for (source, place) in &self.links.get_mut().sources {
+            source.links.lock().dependents.try_remove(*place);
+        }
+        if let Role::Name { hash, shard } = &self.role {
+            let mut nodes = shard.lock();
+            if nodes.get(hash).is_some_and(|node| node.strong_count() == 0) {
+                nodes.remove(hash);
+            }
+        }
+    }
+}
+
+type Shard = Mutex<IntMap<u64, Weak<Node>>>;
+
+/// The nodes of an instance's names. One leaves with its last dependent, so they need no bound.
+/// Names are known by a seeded hash. A collision could only invalidate too much.
+pub(crate) struct Dependencies {
+    hasher: RandomState,
+    shards: [Arc<Shard>; 64],
+    trust: Arc<Trust>,
+}
+
+impl Dependencies {
+    pub fn new(trust: Arc<Trust>) -> Self {
+        Self {
+            hasher: RandomState::default(),
+            shards: std::array::from_fn(|_| Arc::default()),
+            trust,
+        }
+    }
+
+    fn locate(&self, name: &Target) -> (u64, &Arc<Shard>) {
+        let hash = self.hasher.hash_one(name);
+        (
+            hash,
+            &self.shards[(hash >> 32) as usize % self.shards.len()],
+        )
+    }
+
+    pub fn node(&self, name: &Target) -> Arc<Node> {
+        let (hash, shard) = self.locate(name);
+        let mut nodes = shard.lock();
+        let known = nodes.entry(hash).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let shard = shard.clone();
+            let node = Node::new(Role::Name { hash, shard });
+            *known = Arc::downgrade(&node);
+            node
+        })
+    }
+
+    /// It is in force once this returns. The walk, if anything has the name, frees the entries.
+    pub fn invalidate(&self, name: &Target) -> Option<Walk> {
+        let (hash, shard) = self.locate(name);
+        let mut nodes = shard.lock();
+        let node = nodes.remove(&hash)?.upgrade()?;
+        // Under the lock: a second invalidation finds no node, and must not return before this.
+        self.trust.begin_walk();
+        let order = next_in_order();
+        node.invalid_since.store(order, SeqCst);
+        drop(nodes);
+        let dependents = mem::take(&mut node.links.lock().dependents);
+        Some(Walk {
+            order,
+            unvisited: vec![dependents.into_iter()],
+            trust: self.trust.clone(),
+        })
+    }
+}
+
+/// An invalidation on its way through the dependents. Dropping it does all that is left.
+pub(crate) struct Walk {
+    order: u64,
+    unvisited: Vec<slab::IntoIter<Weak<Node>>>,
+    trust: Arc<Trust>,
+}
+
+impl Walk {
+    /// Returns whether there is more to do.
+    pub fn step(&mut self) -> bool {
+        for _ in 0..STEP {
+            let Some(dependents) = self.unvisited.last_mut() else {
+                break;
+            };
+            match dependents.next() {
+                None => _ = self.unvisited.pop(),
+                // It may free a value, whose `Drop` must not end the walk.
+                Some((_, node)) => _ = survives(|| self.visit(&node)),
+            }
+        }
+        !self.unvisited.is_empty()
+    }
+
+    fn visit(&mut self, node: &Weak<Node>) {
+        let Some(node) = node.upgrade() else { return };
+        node.invalid_since.fetch_min(self.order, SeqCst);
+        let dependents = mem::take(&mut node.links.lock().dependents);
+        if !dependents.is_empty() {
+            self.unvisited.push(dependents.into_iter());
+        }
+        if let Role::Entry(holder, id) = &node.role
+            && let Some(holder) = holder.upgrade()
+        {
+            holder.remove_entry(*id);
+        }
+    }
+}
+
+impl Drop for Walk {
+    fn drop(&mut self) {
+        while self.step() {}
+        self.trust.end_walk();
+    }
+}

@@ -1,0 +1,66 @@
+//! Whether an instance's L1 entries can be taken at face value.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    time::Duration,
+};
+
+use crate::base::clock::{Time, nanos};
+
+/// What every hit reads, on a cache line that is seldom written.
+#[repr(align(64))]
+pub(crate) struct Trust {
+    /// Invalidations that are in force, but have not removed all their entries yet.
+    walks: AtomicU64,
+    /// When the last good heartbeat was sent. With no second tier there is nothing to miss.
+    heard_at: AtomicU64,
+    max_lag: AtomicU64,
+}
+
+impl Default for Trust {
+    fn default() -> Self {
+        Self {
+            walks: AtomicU64::new(0),
+            heard_at: AtomicU64::new(Time::NEVER.0),
+            max_lag: AtomicU64::new(0),
+        }
+    }
+}
+
+impl Trust {
+    /// From now on, an entry is trusted only for `max_lag` past the last heartbeat.
+    pub fn expect_heartbeats(&self, max_lag: Duration) {
+        self.max_lag.store(nanos(max_lag), SeqCst);
+        self.heard_at(Time(0));
+    }
+
+    pub fn heard_at(&self, at: Time) {
+        self.heard_at.store(at.0, SeqCst);
+    }
+
+    /// Whether a value that was right at `known_good` can have missed invalidations for less than
+    /// `max_lag`, which is in nanoseconds and defaults to the instance's.
+    #[inline]
+    pub fn is_within_lag(&self, known_good: Time, max_lag: Option<u64>, now: Time) -> bool {
+        let max_lag = max_lag.unwrap_or_else(|| self.max_lag.load(SeqCst));
+        now.0
+            < self
+                .heard_at
+                .load(SeqCst)
+                .max(known_good.0)
+                .saturating_add(max_lag)
+    }
+
+    #[inline]
+    pub fn is_walking(&self) -> bool {
+        self.walks.load(SeqCst) != 0
+    }
+
+    pub(super) fn begin_walk(&self) {
+        self.walks.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn end_walk(&self) {
+        self.walks.fetch_sub(1, SeqCst);
+    }
+}

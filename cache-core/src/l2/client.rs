@@ -1,0 +1,83 @@
+//! Makes requests to the second tier, within each call's time budget.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{L2, Replies, Settings};
+use crate::stats::{Counter, Counters};
+
+pub(crate) struct Client {
+    pub l2: Arc<dyn L2>,
+    pub settings: Settings,
+}
+
+/// The time that L2 has cost a call so far.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Budget(Duration);
+
+/// A request on behalf of a call.
+pub(crate) struct Operation<'a> {
+    name: &'static str,
+    budget: &'a mut Budget,
+    counters: &'a Counters,
+}
+
+impl<'a> Operation<'a> {
+    pub fn new(name: &'static str, budget: &'a mut Budget, counters: &'a Counters) -> Self {
+        Self {
+            name,
+            budget,
+            counters,
+        }
+    }
+}
+
+impl Client {
+    /// Gives `request` what is left of the budget, and charges it for what it takes.
+    pub async fn spend<F: Future>(
+        &self,
+        budget: &mut Budget,
+        request: impl FnOnce(Duration) -> F,
+    ) -> Option<F::Output> {
+        let limit = self
+            .settings
+            .time_budget
+            .checked_sub(budget.0)
+            .filter(|left| !left.is_zero())?;
+        let started = Instant::now();
+        let reply = request(limit).await;
+        budget.0 += started.elapsed();
+        Some(reply)
+    }
+
+    /// Makes a request for a call. Items that failed are `None`, or missing at the end.
+    pub async fn ask<T, F, R>(
+        &self,
+        operation: Operation<'_>,
+        request: R,
+    ) -> std::vec::IntoIter<Option<T>>
+    where
+        R: FnOnce(Duration) -> F,
+        F: Future<Output = Replies<T>>,
+    {
+        let Operation {
+            name,
+            budget,
+            counters,
+        } = operation;
+        let before = budget.0;
+        let replies = self.spend(budget, request).await.unwrap_or_default();
+        if replies.iter().any(Result::is_ok) {
+            counters.l2_took(name, budget.0 - before);
+        }
+        if replies.is_empty() || replies.iter().any(Result::is_err) {
+            counters.add(Counter::L2Errors);
+        }
+        replies
+            .into_iter()
+            .map(Result::ok)
+            .collect::<Vec<_>>()
+            .into_iter()
+    }
+}

@@ -1,0 +1,201 @@
+//! The leases that this instance holds. A task renews and releases them, so neither depends on a
+//! caller being polled.
+
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{Address, Claim, Claimed, Client, LEASE_LIFE, LeaseAction, LeaseUpdate, Snapshot};
+use crate::{
+    base::{
+        clock::{Clock, Time},
+        random::Random,
+        runtime,
+    },
+    config::Options,
+};
+
+const RENEW_EVERY: Duration = Duration::from_millis(500);
+const CHUNK: usize = 1000;
+
+pub(crate) struct Leases {
+    clock: Clock,
+    random: Random,
+    held: Mutex<BTreeMap<u64, Held>>,
+    ended: Mutex<Vec<LeaseUpdate>>,
+    /// Releases that may have overtaken their claim, and are sent once more.
+    doubtful: Mutex<Vec<LeaseUpdate>>,
+    wake: Notify,
+}
+
+struct Held {
+    address: Arc<Address>,
+    renewed: Time,
+    /// From then on it is only a fence, and others may load too.
+    locks_until: Time,
+}
+
+/// Released when dropped.
+pub(crate) struct Lease {
+    leases: Arc<Leases>,
+    pub address: Arc<Address>,
+    pub token: u64,
+    locks_until: Time,
+    pub grant: Option<Grant>,
+    on_drop: Option<LeaseAction>,
+}
+
+/// What L2 said when it granted a lease.
+#[derive(Clone, Copy)]
+pub(crate) struct Grant {
+    pub stamp: u64,
+    /// When the answer came.
+    pub at: Time,
+}
+
+impl Leases {
+    pub fn new(clock: Clock, random: Random) -> Arc<Self> {
+        Arc::new(Self {
+            clock,
+            random,
+            held: Mutex::default(),
+            ended: Mutex::default(),
+            doubtful: Mutex::default(),
+            wake: Notify::new(),
+        })
+    }
+
+    /// A claim, and the guard for it. The guard comes first because a claim that is cancelled or
+    /// times out may be granted all the same. With `seize`, the lease is a fence with no lock.
+    pub fn claim<'a>(
+        self: &Arc<Self>,
+        options: &Options,
+        address: &'a Arc<Address>,
+        seen: &'a Snapshot,
+        seize: bool,
+    ) -> (Claim<'a>, Lease) {
+        let (now, token) = (self.clock.now(), self.random.token());
+        let locks_until = if seize { now } else { options.stuck_at(now) };
+        let claim = Claim {
+            address,
+            seen,
+            token,
+            lock: locks_until.since(now).min(LEASE_LIFE),
+            max_failures: u32::MAX,
+            seize,
+            keep_versions: options.longest_life(),
+        };
+        let lease = Lease {
+            leases: self.clone(),
+            address: address.clone(),
+            token,
+            locks_until,
+            grant: None,
+            on_drop: Some(LeaseAction::Release),
+        };
+        (claim, lease)
+    }
+
+    pub async fn renew_and_release(self: Arc<Self>, client: Arc<Client>) {
+        let mut round = Box::pin(runtime::sleep(RENEW_EVERY));
+        loop {
+            let mut updates = tokio::select! {
+                biased;
+                () = &mut round => {
+                    round = Box::pin(runtime::sleep(RENEW_EVERY));
+                    self.renewals(self.clock.now())
+                }
+                () = self.wake.notified() => Vec::new(),
+            };
+            updates.append(&mut self.ended.lock());
+            // Side by side, so that a slow L2 builds no backlog. A lease that misses this runs out.
+            let send = |chunk| client.l2.update_leases(chunk, client.settings.time_budget);
+            join_all(updates.chunks(CHUNK).map(send)).await;
+        }
+    }
+
+    fn renewals(&self, now: Time) -> Vec<LeaseUpdate> {
+        let mut updates = mem::take(&mut *self.doubtful.lock());
+        for (&token, held) in self.held.lock().iter_mut() {
+            if now >= held.renewed + RENEW_EVERY / 2 {
+                held.renewed = now;
+                let action = LeaseAction::Renew {
+                    lock: held.locks_until.since(now).min(LEASE_LIFE),
+                };
+                updates.push(LeaseUpdate {
+                    address: held.address.clone(),
+                    token,
+                    action,
+                });
+            }
+        }
+        updates
+    }
+}
+
+impl Lease {
+    /// Keeps the lease if `reply` grants it.
+    pub fn answered(mut self, reply: Option<Claimed>) -> Option<Self> {
+        let Claimed::Granted { stamp, .. } = reply? else {
+            self.end();
+            return None;
+        };
+        let now = self.leases.clock.now();
+        self.grant = Some(Grant { stamp, at: now });
+        let held = Held {
+            address: self.address.clone(),
+            renewed: now,
+            locks_until: self.locks_until,
+        };
+        self.leases.held.lock().insert(self.token, held);
+        Some(self)
+    }
+
+    /// The request that puts these bytes in L2 until then, or else removes the old entry.
+    pub fn store(&self, entry: Option<(Vec<u8>, Time)>) -> LeaseUpdate {
+        self.update(match entry.zip(self.grant) {
+            Some(((entry, expires), grant)) => LeaseAction::Store {
+                entry,
+                expires_after: expires.since(grant.at),
+            },
+            None => LeaseAction::Remove,
+        })
+    }
+
+    /// L2 has ended it.
+    pub fn end(mut self) {
+        self.on_drop = None;
+    }
+
+    pub fn fail(mut self) {
+        self.on_drop = Some(LeaseAction::Fail);
+    }
+
+    fn update(&self, action: LeaseAction) -> LeaseUpdate {
+        LeaseUpdate {
+            address: self.address.clone(),
+            token: self.token,
+            action,
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let (action, leases) = (self.on_drop.take(), &self.leases);
+        if self.grant.is_some() {
+            leases.held.lock().remove(&self.token);
+        }
+        let Some(action) = action else { return };
+        if self.grant.is_none() {
+            leases
+                .doubtful
+                .lock()
+                .push(self.update(LeaseAction::Release));
+        }
+        leases.ended.lock().push(self.update(action));
+        leases.wake.notify_one();
+    }
+}

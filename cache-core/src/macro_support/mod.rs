@@ -1,0 +1,37 @@
+//! What the expansion of `#[cached]` calls. Not part of the API.
+
+mod arguments;
+mod bounds;
+mod identity;
+mod options;
+mod path;
+mod probe;
+mod site;
+
+pub use self::{
+    arguments::{Witness, call_once, copy, copy_for_round, copy_optional},
+    bounds::{KeyPart, Owned},
+    identity::Parameter,
+    options::{audit, count, duration, negative_ttl, serialized, stale_if_error, weigh},
+    probe::{builder, probe},
+    site::Site,
+};
+pub use crate::load::{BatchTypes, Lookup};
+
+#[doc(hidden)]
+#[macro_export]
+#[cfg(feature = "bincode")]
+macro_rules! __bincode_codec {
+    () => {
+        $crate::Codec::Bincode
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+#[cfg(not(feature = "bincode"))]
+macro_rules! __bincode_codec {
+    () => {
+        ::core::compile_error!("`codec = bincode` needs the `bincode` feature of `cache-core`")
+    };
+}

@@ -1,0 +1,88 @@
+//! Picks a return type's [`Shape`] by type, so that aliases work.
+//!
+//! Trait impls for `Result<T, E>` and for any `T` would overlap. Method lookup has no such limit:
+//! it tries each step of a `Deref` chain, and takes the first whose `impl` applies.
+
+use std::{marker::PhantomData, ops::Deref, time::Duration};
+
+use super::bounds::{Known, Unnested, Value};
+use crate::{
+    api::Builder,
+    base::key::Key,
+    config::shape::{Fallible, Optional, Plain, Shape},
+};
+
+pub struct Probe<R, const STEP: u8>(PhantomData<fn() -> R>);
+
+/// The shape `S` around the value `T`, and what becomes of its errors.
+pub struct Pick<T, S, Errors>(PhantomData<fn(T, S, Errors)>);
+
+pub fn probe<R>() -> Probe<R, 0> {
+    Probe(PhantomData)
+}
+
+macro_rules! steps {
+    ($($from:literal => $to:literal),*) => {$(
+        impl<R> Deref for Probe<R, $from> {
+            type Target = Probe<R, $to>;
+
+            fn deref(&self) -> &Self::Target {
+                &Probe(PhantomData)
+            }
+        }
+    )*};
+}
+
+steps!(0 => 1, 1 => 2, 2 => 3, 3 => 4, 4 => 5);
+
+macro_rules! picks {
+    ($($step:literal: [$($generics:tt)*] $output:ty => $shape:ty, $errors:ty $(, $bound:path)?;)*) => {$(
+        impl<$($generics)*> Probe<$output, $step> {
+            pub fn pick(&self) -> Pick<T, $shape, $errors> where $($output: $bound)? {
+                Pick(PhantomData)
+            }
+        }
+    )*};
+}
+
+picks! {
+    0: [T, E, F] Result<Result<T, F>, E> => Fallible<Plain<Result<T, F>>, E>, Private, Unnested;
+    0: [T, E, F] Result<Option<Result<T, F>>, E> => Fallible<Optional<Result<T, F>>, E>, Private, Unnested;
+    0: [T, F] Option<Result<T, F>> => Optional<Result<T, F>>, Private, Unnested;
+    1: [T, E: Clone + Send] Result<Option<T>, E> => Fallible<Optional<T>, E>, Copied;
+    2: [T, E] Result<Option<T>, E> => Fallible<Optional<T>, E>, Private;
+    3: [T, E: Clone + Send] Result<T, E> => Fallible<Plain<T>, E>, Copied;
+    4: [T, E] Result<T, E> => Fallible<Plain<T>, E>, Private;
+    4: [T] Option<T> => Optional<T>, Private;
+    5: [T] T => Plain<T>, Private;
+}
+
+/// An error goes only to the caller whose load failed.
+pub struct Private;
+/// Waiters get a copy of the error.
+pub struct Copied;
+
+pub trait ErrorPolicy<S: Shape> {
+    fn apply<K: Key>(builder: Builder<K, S>) -> Builder<K, S>;
+}
+
+impl<S: Shape> ErrorPolicy<S> for Private {
+    fn apply<K: Key>(builder: Builder<K, S>) -> Builder<K, S> {
+        builder
+    }
+}
+
+impl<S: Shape, E: Clone + Send + 'static> ErrorPolicy<Fallible<S, E>> for Copied {
+    fn apply<K: Key>(builder: Builder<K, Fallible<S, E>>) -> Builder<K, Fallible<S, E>> {
+        builder.share_errors()
+    }
+}
+
+/// An unfit value leaves the key unknown too, so that nothing after it raises a second error.
+pub fn builder<K: Key, T: Value<S, Route>, S, Errors: ErrorPolicy<T::Shape>, Route>(
+    _: Pick<T, S, Errors>,
+    name: String,
+    ttl: Duration,
+) -> Builder<<T::Shape as Known<K>>::Then, T::Shape> {
+    Errors::apply(Builder::blank(name, ttl))
+}

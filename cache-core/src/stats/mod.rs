@@ -1,0 +1,13 @@
+//! What the cache tells about itself: counters, statistics, staleness and metrics.
+
+mod counters;
+mod metrics;
+mod report;
+mod series;
+mod staleness;
+
+pub(crate) use counters::{Counter, Counters, InstanceCounters, Outcome};
+pub(crate) use metrics::InstanceStats;
+pub use report::{Report, Stats};
+pub(crate) use series::{Published, Series};
+pub use staleness::{Staleness, TooFewSamples};
