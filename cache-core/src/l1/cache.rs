@@ -104,14 +104,15 @@ impl L1 {
     pub fn find(&self, key: &AnyKey, wanted: impl Fn(&Meta) -> bool) -> Option<Entry> {
         let mut seen = None;
         let value = self.entries.find(key, |meta| {
-            seen = Some((meta.life, meta.known_good));
-            wanted(meta)
+            seen = wanted(meta).then(|| (meta.life, meta.known_good, meta.node.clone()));
+            seen.is_some()
         })?;
-        let (life, known_good) = seen?;
+        let (life, known_good, node) = seen?;
         Some(Entry {
             value,
             life,
             known_good,
+            node,
         })
     }
 
@@ -125,7 +126,13 @@ impl L1 {
     }
 
     /// Makes `entry` the key's entry, or leaves it with none.
-    pub fn replace(self: &Arc<Self>, lock: &KeyLock<'_>, flight: &Flight, entry: Option<&Entry>) {
+    pub fn replace(
+        self: &Arc<Self>,
+        lock: &KeyLock<'_>,
+        flight: &Flight,
+        entry: Option<&Entry>,
+        now: Time,
+    ) {
         self.remove(lock);
         let options = &self.config.options;
         let Some(entry) = entry.filter(|_| options.use_l1) else {
@@ -135,16 +142,17 @@ impl L1 {
             hash: lock.key.hash,
             born: flight.born,
         };
-        let node = (!flight.tags.is_empty()).then(|| {
+        let node = (!flight.tags.is_empty() || entry.node.is_some()).then(|| {
             let node = Node::of_entry(Arc::<Self>::downgrade(self), id);
-            flight.tags.iter().for_each(|tag| node.depend_on(tag));
+            let sources = flight.tags.iter().chain(&entry.node);
+            sources.for_each(|source| node.depend_on(source));
             node
         });
         // A walk that marks the node after this check then waits for the lock, and finds the entry.
         if self.is_invalidated(flight.born, node.as_slice()) {
             return;
         }
-        let leaves_at = options.leaves_l1(&entry.life, entry.known_good);
+        let leaves_at = options.leaves_l1(&entry.life, now);
         let meta = Meta {
             quiet_until: options.quiet_until(&entry.life, leaves_at),
             promoted: AtomicU32::new(self.entries.era()),

@@ -1,5 +1,8 @@
 //! An entry: a value with what it takes to judge it.
 
+use std::sync::Arc;
+
+use super::dependencies::Node;
 use crate::{
     base::{clock::Time, value::AnyValue},
     config::Life,
@@ -12,6 +15,8 @@ pub(crate) struct Entry {
     pub life: Life,
     /// When the load ended, or the L2 read was sent.
     pub known_good: Time,
+    /// What the value was built from, if that is more than its key and its function.
+    pub node: Option<Arc<Node>>,
 }
 
 /// Finds one entry without its key.

@@ -99,6 +99,7 @@ impl AnyCache {
             value,
             life,
             known_good: now,
+            node: None,
         })
     }
 

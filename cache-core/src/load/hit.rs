@@ -178,6 +178,7 @@ fn consider(
         value: value(),
         life: meta.life,
         known_good: meta.known_good,
+        node: None,
     };
     Err(Some(Box::new(Miss::Job(found, job))))
 }

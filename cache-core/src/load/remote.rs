@@ -138,6 +138,7 @@ impl Slot {
             value,
             life,
             known_good: sent,
+            node: None,
         };
         let now = cache.clock.now();
         let served = if is_refresh {
@@ -178,7 +179,8 @@ impl FlightGuard {
     fn fill(&self, found: &Entry) {
         let lock = self.l1.lock(&self.flight.key);
         if self.l1.is_current(&self.flight) {
-            self.l1.replace(&lock, &self.flight, Some(found));
+            self.l1
+                .replace(&lock, &self.flight, Some(found), found.known_good);
         }
         drop(lock);
         self.finish(FlightResult::Value(found.value.clone()));

@@ -159,7 +159,12 @@ impl FlightGuard {
         let has_newer = l1.inspect(key, |meta| meta.life.loaded_at > started);
         let wins = l1.is_current(&self.flight) && has_newer != Some(true);
         if wins {
-            l1.replace(&lock, &self.flight, found);
+            l1.replace(
+                &lock,
+                &self.flight,
+                found,
+                found.map_or(started, |new| new.known_good),
+            );
             lock.mark_all();
         }
         wins
