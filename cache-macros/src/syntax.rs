@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{
-    Error, Expr, GenericArgument, Ident, Pat, PatIdent, PathArguments, Result, Type,
-    spanned::Spanned, visit::Visit,
+    Error, Expr, GenericArgument, Ident, Lifetime, Pat, PatIdent, PathArguments, Result, Type,
+    TypeReference, spanned::Spanned, visit::Visit,
 };
 
 /// An error that underlines `tokens`.
@@ -105,4 +105,24 @@ pub fn words(tokens: impl ToTokens) -> HashSet<String> {
 
 pub fn is_punct(token: &TokenTree, symbol: char) -> bool {
     matches!(token, TokenTree::Punct(punct) if punct.as_char() == symbol)
+}
+
+/// Whether the type names a lifetime other than `'static`, or elides one after `&`.
+pub fn borrows(ty: &Type) -> bool {
+    struct Find(bool);
+    impl Visit<'_> for Find {
+        fn visit_lifetime(&mut self, lifetime: &Lifetime) {
+            self.0 |= lifetime.ident != "static";
+        }
+        fn visit_type_reference(&mut self, reference: &TypeReference) {
+            self.0 |= reference.lifetime.is_none();
+            syn::visit::visit_type_reference(self, reference);
+        }
+        // The lifetimes in `fn(&T)` and `dyn Fn(&T)` borrow nothing.
+        fn visit_type_fn_ptr(&mut self, _: &syn::TypeFnPtr) {}
+        fn visit_trait_bound(&mut self, _: &syn::TraitBound) {}
+    }
+    let mut found = Find(false);
+    found.visit_type(ty);
+    found.0
 }

@@ -14,6 +14,7 @@ mod names;
 mod options;
 mod results;
 mod stacking;
+mod tags;
 
 use std::{cell::Cell, time::Duration};
 

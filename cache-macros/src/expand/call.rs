@@ -5,8 +5,8 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::{FnArg, Ident, Signature, parse_quote};
 
 use super::{
+    common::{private, tuple, whole_argument},
     loader::{self, Loader, Variable},
-    private, tuple,
 };
 use crate::{
     model::{Model, Source},
@@ -36,14 +36,6 @@ pub fn statements(model: &Model, site: &TokenStream, signature: &mut Signature) 
             #private::Lookup::Miss(#call) => #call,
         };
         #load
-    }
-}
-
-/// The variable that holds the whole of the argument at `position`.
-pub fn whole_argument(model: &Model, position: usize) -> Ident {
-    match model.function.arguments[position].variable() {
-        Some(variable) => variable.ident.clone(),
-        None => local(&format!("argument{position}")),
     }
 }
 

@@ -6,7 +6,7 @@ use syn::{
     Block, ExprPath, FnArg, Ident, Item, Macro, PatIdent, Signature, Token, visit_mut::VisitMut,
 };
 
-use super::{call::whole_argument, private};
+use super::common::{private, whole_argument};
 use crate::{
     model::Model,
     parse::{Passing, Style},

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use quote::{ToTokens, quote};
 use syn::{GenericParam, Generics, WherePredicate};
 
-use super::Key;
+use super::key::Key;
 use crate::{
     parse::{Function, Options, Value},
     syntax::words,
@@ -16,8 +16,8 @@ use crate::{
 
 type Names = HashSet<String>;
 
-/// A bound: whoever needs a name in `subject` needs all of `mentions`.
-struct Link {
+/// Whoever needs a name in `subject` needs all of `mentions`.
+struct Bound {
     subject: Names,
     mentions: Names,
 }
@@ -29,7 +29,7 @@ pub fn kept(function: &Function, options: &Options, key: &Key) -> Generics {
         return all.clone();
     }
     let declared: Names = all.params.iter().map(name).collect();
-    let links = links(all, &declared);
+    let bounds = bounds(all, &declared);
 
     let arguments = function.arguments.iter().enumerate();
     let skipped = arguments.filter(|(position, _)| !key.has_argument(*position));
@@ -37,7 +37,7 @@ pub fn kept(function: &Function, options: &Options, key: &Key) -> Generics {
         skipped
             .flat_map(|(_, argument)| words(&argument.ty))
             .collect(),
-        &links,
+        &bounds,
     );
 
     let mut needed: Names = declared.difference(&skipped).cloned().collect();
@@ -51,7 +51,7 @@ pub fn kept(function: &Function, options: &Options, key: &Key) -> Generics {
     }
     // A lifetime stays only where a bound that stays mentions it.
     needed.retain(|name| !name.starts_with('\''));
-    let needed = follow(needed, &links);
+    let needed = follow(needed, &bounds);
 
     let mut kept = all.clone();
     let params = kept.params.into_iter();
@@ -82,7 +82,7 @@ fn name(param: &GenericParam) -> String {
     }
 }
 
-fn links(generics: &Generics, declared: &Names) -> Vec<Link> {
+fn bounds(generics: &Generics, declared: &Names) -> Vec<Bound> {
     let inline = generics
         .params
         .iter()
@@ -98,20 +98,20 @@ fn links(generics: &Generics, declared: &Names) -> Vec<Link> {
         };
         (words(subject), words(predicate))
     });
-    let link = |(subject, mentions): (Names, Names)| Link {
+    let bound = |(subject, mentions): (Names, Names)| Bound {
         subject: &subject & declared,
         mentions: &mentions & declared,
     };
-    inline.chain(predicates).map(link).collect()
+    inline.chain(predicates).map(bound).collect()
 }
 
 /// Adds every name that the bounds of `names` lead to.
-fn follow(mut names: Names, links: &[Link]) -> Names {
-    while let Some(link) = links
+fn follow(mut names: Names, bounds: &[Bound]) -> Names {
+    while let Some(bound) = bounds
         .iter()
-        .find(|link| !link.subject.is_disjoint(&names) && !link.mentions.is_subset(&names))
+        .find(|bound| !bound.subject.is_disjoint(&names) && !bound.mentions.is_subset(&names))
     {
-        names.extend(link.mentions.iter().cloned());
+        names.extend(bound.mentions.iter().cloned());
     }
     names
 }

@@ -1,12 +1,10 @@
 //! Which arguments and expressions make up the key.
 
-use syn::{
-    Expr, Ident, Lifetime, Pat, Result, Type, TypeReference, parse_quote_spanned, visit::Visit,
-};
+use syn::{Expr, Ident, Pat, Result, Type, parse_quote_spanned};
 
 use crate::{
     parse::{Argument, ExtraKey, Function, Options},
-    syntax::{at, bare_type, is_named, refuse, words, wrapped},
+    syntax::{at, bare_type, borrows, is_named, refuse, words, wrapped},
 };
 
 pub struct Key {
@@ -227,24 +225,4 @@ fn owned(ty: &Type, advice: &str, options: &Options) -> Result<Type> {
         _ if borrows(ty) => unfit("a type that holds references"),
         _ => Ok(ty.clone()),
     }
-}
-
-/// Whether the type names a lifetime other than `'static`, or elides one after `&`.
-pub fn borrows(ty: &Type) -> bool {
-    struct Find(bool);
-    impl Visit<'_> for Find {
-        fn visit_lifetime(&mut self, lifetime: &Lifetime) {
-            self.0 |= lifetime.ident != "static";
-        }
-        fn visit_type_reference(&mut self, reference: &TypeReference) {
-            self.0 |= reference.lifetime.is_none();
-            syn::visit::visit_type_reference(self, reference);
-        }
-        // The lifetimes in `fn(&T)` and `dyn Fn(&T)` borrow nothing.
-        fn visit_type_fn_ptr(&mut self, _: &syn::TypeFnPtr) {}
-        fn visit_trait_bound(&mut self, _: &syn::TraitBound) {}
-    }
-    let mut found = Find(false);
-    found.visit_type(ty);
-    found.0
 }

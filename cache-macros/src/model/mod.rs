@@ -1,8 +1,8 @@
 //! A function and its options, checked against each other.
 
+mod checks;
 mod generics;
 mod key;
-mod rules;
 mod tags;
 
 use quote::ToTokens;
@@ -19,14 +19,14 @@ pub struct Model<'a> {
     pub function: Function,
     pub options: &'a Options,
     pub key: Key,
-    pub tags: Vec<Tag>,
+    pub tags: Vec<Tag<'a>>,
     /// The parameters that tell one cache from another, with their bounds.
     pub generics: Generics,
 }
 
 impl<'a> Model<'a> {
     pub fn new(function: Function, options: &'a Options) -> Result<Self> {
-        rules::check(&function, options)?;
+        checks::check(&function, options)?;
         let key = Key::new(&function, options)?;
         let tags = options.tags.iter().map(|tag| Tag::new(tag, &key));
         let tags = tags.collect::<Result<_>>()?;

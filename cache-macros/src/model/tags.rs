@@ -1,54 +1,38 @@
 //! Tags: format strings over the parts of the key.
 
-use syn::{Ident, LitStr, Result, ext::IdentExt};
+use syn::{Ident, Result, ext::IdentExt};
 
-use super::{Key, Source};
-use crate::syntax::refuse;
+use super::key::{Key, Source};
+use crate::{parse::Template, syntax::refuse};
 
-pub struct Tag {
-    pub template: LitStr,
-    pub placeholders: Vec<Placeholder>,
+pub struct Tag<'a> {
+    pub template: &'a Template,
+    /// For each placeholder, its variable and the position of that variable's part in the key.
+    pub variables: Vec<(Ident, usize)>,
 }
 
-pub struct Placeholder {
-    pub name: Ident,
-    /// The position in the key of the part that fills it.
-    pub part: usize,
-}
-
-impl Tag {
-    pub fn new(template: &LitStr, key: &Key) -> Result<Self> {
-        let text = template.value().replace("{{", "");
-        if template.value().is_empty() {
-            return refuse(template, "a tag can't be empty");
-        }
-        let mut placeholders: Vec<Placeholder> = Vec::new();
-        for opened in text.split('{').skip(1) {
-            let name = opened.split([':', '}']).next().unwrap_or_default().trim();
-            match find(name, key) {
-                Some(found) if placeholders.iter().any(|seen| seen.name == found.name) => {}
-                Some(found) => placeholders.push(found),
-                // A constant, which `format!` finds by itself.
-                None if name.starts_with(char::is_uppercase) => {}
-                None => return refuse(template, unknown(name, key)),
-            }
-        }
-        let template = template.clone();
+impl<'a> Tag<'a> {
+    pub fn new(template: &'a Template, key: &Key) -> Result<Self> {
+        let variables = template.placeholders.iter().map(|placeholder| {
+            let name = &placeholder.variable;
+            find(name, key).map_or_else(|| refuse(&template.format, unknown(name, key)), Ok)
+        });
+        let variables = variables.collect::<Result<_>>()?;
         Ok(Self {
             template,
-            placeholders,
+            variables,
         })
     }
 }
 
-fn find(wanted: &str, key: &Key) -> Option<Placeholder> {
+fn find(wanted: &str, key: &Key) -> Option<(Ident, usize)> {
     let exact = key.parts.iter().enumerate().find_map(|(part, found)| {
         let name = found
             .names
             .iter()
             .find(|name| name.unraw() == wanted)?
             .clone();
-        Some(Placeholder { name, part })
+        Some((name, part))
     });
     // Each entry of a batch has one of the `ids`, so `{id}` names it too.
     exact.or_else(|| {
@@ -56,10 +40,7 @@ fn find(wanted: &str, key: &Key) -> Option<Placeholder> {
         let is_singular =
             matches!(ids.source, Source::Batch(_)) && ids.names[0] == format!("{wanted}s");
         let name = syn::parse_str(wanted).ok().filter(|_| is_singular)?;
-        Some(Placeholder {
-            name,
-            part: key.parts.len() - 1,
-        })
+        Some((name, key.parts.len() - 1))
     })
 }
 

@@ -1,9 +1,12 @@
 //! From tokens to options and a function, each on its own.
 
+mod cfg;
+mod duration;
 mod function;
 mod options;
-mod variants;
+mod template;
 
+pub use cfg::variants;
 pub use function::{Argument, Function, Passing, Style};
 pub use options::{ExtraKey, Options, Setting, Value};
-pub use variants::variants;
+pub use template::Template;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote_spanned};
 use syn::{
-    Error, Expr, ExprLit, Ident, Lit, LitBool, LitStr, Path, Result, Token, Type, UnOp,
+    Error, Expr, ExprLit, Ident, Lit, LitBool, Path, Result, Token, Type, UnOp,
     ext::IdentExt,
     parenthesized,
     parse::{Parse, ParseStream},
@@ -13,6 +13,7 @@ use syn::{
     token::Paren,
 };
 
+use super::{duration, template::Template};
 use crate::syntax::{bare_expr, refuse};
 
 /// Each option, as an example of its use.
@@ -48,7 +49,7 @@ pub struct Options {
     pub settings: Vec<Setting>,
     pub skip: Vec<Ident>,
     pub key: Vec<ExtraKey>,
-    pub tags: Vec<LitStr>,
+    pub tags: Vec<Template>,
     pub krate: Option<Path>,
     pub tokens: TokenStream,
 }
@@ -123,9 +124,11 @@ impl Options {
             "skip" => return list(input, Ident::parse_any, &mut self.skip).map_err(explain),
             "key" => return list(input, ExtraKey::parse, &mut self.key).map_err(explain),
             "tags" if input.peek(Paren) => {
-                return list(input, Parse::parse, &mut self.tags).map_err(explain);
+                let mut texts = Vec::new();
+                list(input, Expr::parse, &mut texts).map_err(explain)?;
+                return texts.iter().try_for_each(|text| tags(text, &mut self.tags));
             }
-            "tags" => return tags(&expr()?, &mut self.tags).map_err(explain),
+            "tags" => return tags(&expr()?, &mut self.tags),
             "crate" => {
                 self.krate = Some(unquoted(&expr()?).map_err(explain)?);
                 return Ok(());
@@ -214,10 +217,13 @@ fn list<T>(
     Ok(())
 }
 
-fn tags(expr: &Expr, into: &mut Vec<LitStr>) -> Result<()> {
+fn tags(expr: &Expr, into: &mut Vec<Template>) -> Result<()> {
     match bare_expr(expr) {
         Expr::Array(array) => array.elems.iter().try_for_each(|tag| tags(tag, into)),
-        tag => syn::parse2(tag.to_token_stream()).map(|tag| into.push(tag)),
+        tag => match literal(tag) {
+            Some(Lit::Str(text)) => Template::new(text).map(|tag| into.push(tag)),
+            _ => refuse(tag, "write `tags` like this: `tags = [\"user:{id}\"]`"),
+        },
     }
 }
 
@@ -264,12 +270,10 @@ fn duration(expr: Expr) -> Result<Value> {
         Some(Lit::Int(int)) if ["", "u32", "u64", "usize"].contains(&int.suffix()) => {
             int.base10_parse().map(Duration::from_secs).ok()
         }
-        Some(Lit::Str(text)) => {
-            let seconds = text.value().parse().map(Duration::from_secs);
-            seconds
-                .or_else(|_| humantime::parse_duration(&text.value()))
-                .ok()
-        }
+        Some(Lit::Str(text)) => match duration::ambiguity(&text.value()) {
+            Some(reason) => return refuse(text, format!("this duration is ambiguous: {reason}")),
+            None => duration::parse(&text.value()),
+        },
         _ => None,
     };
     match parsed {

@@ -24,6 +24,18 @@ async fn no_value() {}
 #[cached(ttl = "soon")]
 async fn bad_text() {}
 
+//~ "10M" => this duration is ambiguous: `M` could be minutes or months; write `min` or `months`
+#[cached(ttl = 60, stale = "10M")]
+async fn minutes_or_months() {}
+
+//~ "1 30m" => this duration is ambiguous: a space splits a number
+#[cached(ttl = "1 30m")]
+async fn split_number() {}
+
+//~ "{name.len()}" => `{name.len()}` is not a variable or its field, such as `{query.org}`
+#[cached(ttl = 60, tags = ["{name.len()}"])]
+async fn call_in_tag(name: String) {}
+
 //~ 250ms => not a duration: write whole seconds (`600`), a string (`"250ms"`, `"10m"`) or a `Duration`
 #[cached(ttl = 250ms)]
 async fn suffix() {}

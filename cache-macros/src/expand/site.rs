@@ -4,15 +4,18 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{GenericParam, ext::IdentExt};
 
-use super::{private, tuple};
+use super::{
+    common::{private, tuple},
+    tags,
+};
 use crate::{
-    model::{Model, Part, Tag},
-    parse::{Passing, Setting, Value},
+    model::{Model, Part},
+    parse::{Setting, Value},
     syntax::{at, local, words},
 };
 
 /// Evaluates to a `&'static Function`. The function and its handle each have a copy.
-pub fn site(model: &Model) -> TokenStream {
+pub fn expression(model: &Model) -> TokenStream {
     let private = private(model, &Span::call_site());
     let function = model.function.item.sig.ident.unraw().to_string();
     let name = match model.options.get("name") {
@@ -94,7 +97,7 @@ fn builder(model: &Model) -> TokenStream {
         chain = apply(model, setting, chain);
     }
     if !model.tags.is_empty() {
-        let tags = tags(model);
+        let tags = tags::of_key(model);
         chain = quote!(#chain.tags(#tags));
     }
     quote!(|#name| #chain)
@@ -150,37 +153,4 @@ fn value(model: &Model, setting: &Setting) -> TokenStream {
             }
         }
     }
-}
-
-/// A closure from a key to its tags.
-fn tags(model: &Model) -> TokenStream {
-    let parts = (0..model.key.parts.len()).map(|part| local(&format!("part{part}")));
-    let pattern = tuple(parts.map(ToTokens::into_token_stream));
-    let tags = model.tags.iter().map(|tag| format_tag(model, tag));
-    let key = local("key");
-    // An unfit key has no type. A field access accepts that in silence; a pattern would invent one.
-    let access = (model.key.parts.len() > 1).then(|| quote!(let _ = &#key.0;));
-    quote!(|#key| {
-        #access
-        let #pattern = #key;
-        ::std::vec::Vec::from([#(#tags),*])
-    })
-}
-
-fn format_tag(model: &Model, tag: &Tag) -> TokenStream {
-    let values = tag.placeholders.iter().map(|placeholder| {
-        let (name, part) = (&placeholder.name, &model.key.parts[placeholder.part]);
-        let mut whole = local(&format!("part{}", placeholder.part));
-        whole.set_span(whole.span().located_at(tag.template.span()));
-        let Some(pattern) = &part.pattern else {
-            return quote!(#name = #whole);
-        };
-        let source = match Passing::of(&part.written) {
-            Passing::Owned => quote!(::core::clone::Clone::clone(#whole)),
-            _ => quote!(#whole),
-        };
-        quote!(#name = { #[allow(unused)] let #pattern = #source; ::core::clone::Clone::clone(&#name) })
-    });
-    let template = &tag.template;
-    quote!(::std::format!(#template, #(#values),*))
 }

@@ -4,7 +4,7 @@ use syn::{ExprPath, Ident, PatIdent, Result, visit::Visit};
 
 use crate::{
     parse::{Function, Options, Value},
-    syntax::{is_named, refuse, words, wrapped},
+    syntax::{borrows, is_named, refuse, words, wrapped},
 };
 
 const NEED_STORAGE: &[&str] = &[
@@ -141,7 +141,7 @@ fn check_output(function: &Function, options: &Options) -> Result<()> {
             "with `batch`, return a `HashMap` from each id to its value",
         );
     }
-    if super::key::borrows(value) {
+    if borrows(value) {
         let message = "a cached value outlives the call, so it can't borrow; return an owned type";
         return refuse(value, message);
     }
