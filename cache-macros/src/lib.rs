@@ -6,6 +6,7 @@
 mod expand;
 mod model;
 mod parse;
+mod rules;
 mod syntax;
 
 use proc_macro2::TokenStream;
@@ -27,6 +28,13 @@ pub fn cached(
     try_cached(&options, item.clone())
         .unwrap_or_else(|error| expand::refused(error, &options, item).into_iter().collect())
         .into()
+}
+
+/// The text of `rules.rs`, so that `Builder` checks options by the same code.
+#[doc(hidden)]
+#[proc_macro]
+pub fn __option_rules(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    include_str!("rules.rs").parse().expect("it compiles here")
 }
 
 fn try_cached(written: &TokenStream, item: TokenStream) -> Result<TokenStream> {

@@ -2,29 +2,31 @@
 
 use std::{any::type_name, fmt, hash::BuildHasher, marker::PhantomData, sync::Arc, time::Duration};
 
+use foldhash::quality::RandomState;
 use serde::{Serialize, de::DeserializeOwned};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{cache::Cache, instance::Instance};
 use crate::{
     base::{
         error::Error,
         key::{AnyKey, Key},
-        value::view,
+        value::{SharedError, view_any},
     },
-    codec::{self, Codec},
+    codec::{self, AnyDigest, Codec, Print, ValueCodec},
     config::{
-        Config, NameSource, Names, Options, ValueSerde,
-        shape::{self, Convert, Fallible, Optional, Plain, Shape},
+        Draft,
+        shape::{Convert, Fallible, Optional, Plain, Shape, value_in},
+        sharing::{self, HasCauses},
     },
     load::TypedCache,
 };
 
 /// Builds a [`Cache`] without the macro.
 ///
-/// Say what the loader returns first, with [`optional`](Builder::optional) and
+/// Say what the loader returns with [`optional`](Builder::optional) and
 /// [`fallible`](Builder::fallible). The other methods are the options of [`cached`](crate::cached),
-/// and are described there.
+/// and are described there. They keep the rules of options whose values are computed, so a `ttl` or a
+/// `capacity` of zero stores nothing.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -44,15 +46,15 @@ use crate::{
 /// ```
 #[must_use]
 pub struct Builder<K, S: Shape> {
-    config: Config,
-    convert: Convert<S::Output>,
+    pub(crate) draft: Box<Draft>,
+    pub(crate) convert: Convert<S::Output>,
     key: PhantomData<fn(K)>,
 }
 
 impl<K: Key, T: Clone + Send + Sync + 'static> Builder<K, Plain<T>> {
     /// Starts a cache whose values are fresh for `ttl`. `name` is its identity in Redis and metrics.
     pub fn new(name: impl Into<String>, ttl: Duration) -> Self {
-        Self::blank(name, ttl)
+        Self::blank(&name.into(), ttl)
     }
 
     /// The loader returns an `Option`, and `None` is stored for `negative_ttl`.
@@ -76,8 +78,32 @@ impl<K: Key, T: Clone + Send + Sync + 'static> Builder<K, Optional<T>> {
 impl<K: Key, S: Shape, E: Clone + Send + 'static> Builder<K, Fallible<S, E>> {
     /// Callers that waited for a load that failed get a clone of its error, and don't try again.
     pub fn share_errors(mut self) -> Self {
-        self.convert.share = shape::share_error;
+        self.convert.share = sharing::by_clone;
         self
+    }
+
+    /// For this long after a load has failed, callers get a clone of its error and don't load.
+    pub fn error_ttl(self, ttl: Duration) -> Self {
+        self.keep_errors(ttl, sharing::by_clone)
+    }
+}
+
+impl<K: Key, S: Shape, E: From<Error> + 'static> Builder<K, Fallible<S, E>> {
+    /// The longest that a call waits. It then fails with an [`Error`] that
+    /// [`is_timeout`](Error::is_timeout).
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.draft.give("timeout").config.options.timeout = Some(timeout);
+        self.convert.from_error = Some(|error| Err(error.into()));
+        self
+    }
+
+    /// Like [`error_ttl`](Self::error_ttl), for an error that is not `Clone`, such as
+    /// `anyhow::Error`. Other callers get an error with the same message and causes.
+    pub fn error_ttl_by_message<Form>(self, ttl: Duration) -> Self
+    where
+        E: HasCauses<Form>,
+    {
+        self.keep_errors(ttl, |output| sharing::by_message(output, E::to_error))
     }
 }
 
@@ -85,7 +111,7 @@ macro_rules! setters {
     ($($(#[$doc:meta])* $option:ident: $type:ty;)*) => {$(
         $(#[$doc])*
         pub fn $option(mut self, $option: $type) -> Self {
-            self.config.options.$option = $option.into();
+            self.draft.give(stringify!($option)).config.options.$option = $option.into();
             self
         }
     )*};
@@ -111,61 +137,93 @@ impl<K: Key, S: Shape> Builder<K, S> {
         max_loads: usize;
         /// The age at which a load gives up its key and its permit.
         takeover_after: Duration;
+        /// If an old value may stand in and the load takes this long, returns the old value. The
+        /// load goes on behind a call of [`Cache::get_or_refresh`].
+        soft_timeout: Duration;
+        #[doc(hidden)]
+        window: Duration;
     }
 
     /// Refreshes before expiry, with a chance that rises as expiry nears.
     pub fn early_refresh(mut self) -> Self {
-        self.config.options.early_refresh = true;
+        self.draft
+            .give("early_refresh")
+            .config
+            .options
+            .early_refresh = true;
+        self
+    }
+
+    /// The load of a call of [`Cache::get_or_refresh`] goes on when its callers are cancelled.
+    pub fn detach(mut self) -> Self {
+        self.draft.give("detach").config.options.detach = true;
         self
     }
 
     /// Checks this share of hits against the origin, to measure staleness.
     pub fn audit(mut self, share: f64) -> Self
     where
-        S::Stored: Serialize,
+        S::Value: Serialize,
     {
-        self.config.options.audit = share;
-        self.config.digest = |value| codec::digest(view::<S::Stored>(value));
+        self.draft.give("audit").config.options.audit = share;
+        self.draft.config.digest = Some(AnyDigest::new::<S::Value>());
         self
     }
 
     /// What a value counts against [`capacity`](Self::capacity). A `None`, and zero, count as one.
     pub fn weigh(mut self, weigh: impl Fn(&S::Value) -> usize + Send + Sync + 'static) -> Self {
-        self.config.weigh = Some(Box::new(move |value| {
-            S::value(view(value)).map_or(1, &weigh)
-        }));
+        self.draft.give("weigh").weigh = Some(Box::new(move |value| weigh(view_any(value))));
         self
     }
 
     /// Caps a value's whole lifetime, stale windows included. Zero does not store it.
     pub fn max_age(mut self, cap: impl Fn(&S::Value) -> Duration + Send + Sync + 'static) -> Self {
-        let cap = move |value: &_| S::value(view(value)).map_or(Duration::MAX, &cap);
-        self.config.max_age = Some(Box::new(cap));
+        self.draft.give("max_age").max_age = Some(Box::new(move |value| cap(view_any(value))));
         self
     }
 
     /// The tags of a key's entry, for [`invalidate_tag`](crate::invalidate_tag).
     pub fn tags(mut self, tags: impl Fn(&K) -> Vec<String> + Send + Sync + 'static) -> Self {
-        self.config.tags = Some(Box::new(move |key| tags(key.get())));
+        self.draft.config.tags = Some(Arc::new(move |key| tags(key.get())));
         self
     }
 
     /// Change it to retire old entries in Redis. A builder can't see that its loader has changed.
     pub fn version(mut self, version: impl fmt::Display) -> Self {
-        let version = version.to_string();
-        self.config.fingerprint = xxh3_64_with_seed(version.as_bytes(), self.config.fingerprint);
+        (self.draft.give("version")).add_to_fingerprint(version.to_string().as_bytes());
         self
     }
 
     /// How values are written in L2.
     pub fn codec(mut self, codec: Codec) -> Self {
-        self.config.codec = codec;
+        self.draft.give("codec").codec = codec;
+        self
+    }
+
+    /// Keeps a value out of L2 unless it comes back `==` to what went in. That catches what
+    /// `Serialize` does not show, such as a `#[serde(skip)]` field.
+    ///
+    /// The macro does this by itself for a type that has `PartialEq`. A builder can't find that out.
+    pub fn compare_by_eq(mut self) -> Self
+    where
+        S::Value: PartialEq,
+    {
+        self.draft.comparison.equal = Some(codec::equal::<S::Value>);
+        self
+    }
+
+    /// Like [`compare_by_eq`](Self::compare_by_eq), by what `Debug` shows. Call both if you can.
+    pub fn compare_by_debug(mut self) -> Self
+    where
+        S::Value: fmt::Debug + Clone,
+    {
+        self.draft.comparison.print = Some(Print::of::<S::Value>());
         self
     }
 
     /// Keeps nothing in the process.
     pub fn l2_only(mut self) -> Self {
-        self.config.options.use_l1 = false;
+        self.draft.config.options.use_l1 = false;
         self
     }
 
@@ -188,33 +246,23 @@ impl<K: Key, S: Shape> Builder<K, S> {
     ///
     /// As [`build`](Self::build).
     pub fn build_l1_only(self) -> Result<Cache<K, S::Output>, Error> {
-        let (config, convert) = self.version(type_name::<(K, S::Stored)>()).finish()?;
-        let services = Instance::current().services().clone();
-        Ok(Cache::from_typed(TypedCache::<K, S>::new(
-            config, convert, services,
-        )?))
+        let mut draft = self.draft;
+        if let Some(fault) = draft.fault(Self::type_names()) {
+            let name = &draft.config.names.label;
+            return Err(Error::invalid(format_args!("cache `{name}`: {fault}")));
+        }
+        draft.add_to_fingerprint(type_name::<(K, S::Stored)>().as_bytes());
+        let (config, services) = (
+            draft.finish().into(),
+            Instance::current().services().clone(),
+        );
+        let typed = TypedCache::<K, S>::new(config, self.convert, services)?;
+        Ok(Cache::from_typed(typed))
     }
 
-    pub(crate) fn blank(name: impl Into<String>, ttl: Duration) -> Self {
-        let config = Config {
-            options: Options::new(ttl),
-            names: Names::new(&name.into(), None, NameSource::Builder),
-            fingerprint: 0,
-            hasher: Default::default(),
-            key_from_json: |hasher, json| {
-                let key: K = serde_json::from_str(json).ok()?;
-                Some(AnyKey::new(hasher.hash_one(&key), key))
-            },
-            is_negative: |value| S::value(view(value)).is_none(),
-            tags: None,
-            weigh: None,
-            max_age: None,
-            digest: |_| None,
-            serde: None,
-            codec: Codec::default(),
-        };
+    pub(crate) fn blank(name: &str, ttl: Duration) -> Self {
         Self {
-            config,
+            draft: Draft::new(name, ttl, key_from_json::<K>, value_in::<S>),
             convert: Convert::of::<S>(),
             key: PhantomData,
         }
@@ -224,63 +272,53 @@ impl<K: Key, S: Shape> Builder<K, S> {
     where
         S::Stored: Serialize + DeserializeOwned,
     {
-        self.config.serde = Some(ValueSerde {
-            encode: |codec, value, out, max| {
-                codec::encode(codec, view::<S::Stored>(value), out, max)
-            },
-            decode: |bytes| Some(Arc::new(codec::decode::<S::Stored>(bytes)?)),
-        });
+        self.draft.config.serde = Some(ValueCodec::of::<S::Stored>());
+        self
+    }
+
+    pub(crate) fn keep_errors(
+        mut self,
+        ttl: Duration,
+        share: fn(&S::Output) -> Option<SharedError>,
+    ) -> Self {
+        self.draft.give("error_ttl").config.options.error_ttl = Some(ttl);
+        self.convert.share = share;
         self
     }
 
     #[doc(hidden)]
     pub fn batched(mut self) -> Self {
-        self.config.options.batched = true;
+        self.draft.give("batch").config.options.batched = true;
         self
     }
 
-    pub(crate) fn names(mut self, names: Names) -> Self {
-        self.config.names = names;
-        self
-    }
-
-    pub(crate) fn finish(self) -> Result<(Arc<Config>, Convert<S::Output>), Error> {
-        let types = [
+    pub(crate) fn type_names() -> [&'static str; 3] {
+        [
             type_name::<S::Output>(),
             type_name::<S::Stored>(),
             type_name::<S::Value>(),
-        ];
-        Ok((Arc::new(self.config.checked(types)?), self.convert))
+        ]
     }
 
-    fn reshape<N: Shape>(self) -> Builder<K, N> {
-        let Config {
-            weigh,
-            max_age,
-            options,
-            ..
-        } = &self.config;
-        assert!(
-            weigh.is_none() && max_age.is_none() && options.audit == 0.0,
-            "call `optional` and `fallible` before `weigh`, `max_age` and `audit`"
-        );
-        let is_negative = |value: &_| N::value(view(value)).is_none();
-        let config = Config {
-            is_negative,
-            ..self.config
-        };
+    fn reshape<N: Shape<Value = S::Value>>(mut self) -> Builder<K, N> {
+        self.draft.config.value_in = value_in::<N>;
         Builder {
-            config,
+            draft: self.draft,
             convert: Convert::of::<N>(),
             key: PhantomData,
         }
     }
 }
 
+fn key_from_json<K: Key>(hasher: &RandomState, json: &str) -> Option<AnyKey> {
+    let key: K = serde_json::from_str(json).ok()?;
+    Some(AnyKey::new(hasher.hash_one(&key), key))
+}
+
 impl<K, S: Shape> fmt::Debug for Builder<K, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("name", &self.config.names.label)
+            .field("name", &self.draft.config.names.label)
             .finish_non_exhaustive()
     }
 }

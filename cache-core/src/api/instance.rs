@@ -167,12 +167,10 @@ impl Instance {
         config: &Arc<Config>,
         convert: Convert<S::Output>,
     ) -> TypedCache<K, S> {
-        let cache = self.find_or_make(config, &|| {
+        let cache = self.find_or_make(config, &|config| {
             let services = self.services().clone();
             Ok(Box::new(TypedCache::<K, S>::new(
-                config.clone(),
-                convert,
-                services,
+                config, convert, services,
             )?))
         });
         let cache = cache.downcast_ref::<TypedCache<K, S>>();
@@ -182,13 +180,17 @@ impl Instance {
     fn find_or_make(
         &self,
         config: &Arc<Config>,
-        make: &dyn Fn() -> Result<Box<Erased>, Error>,
+        make: &dyn Fn(Arc<Config>) -> Result<Box<Erased>, Error>,
     ) -> MappedRwLockReadGuard<'_, Erased> {
         let (caches, address) = (&self.0.caches, Arc::as_ptr(config).addr());
         let mut known = caches.read();
         if !known.contains_key(&address) {
             drop(known);
-            let make = || make().unwrap_or_else(|error| panic!("{error}"));
+            let make_broken = |error: Error| {
+                let broken = Config::clone(config).broken(&error.to_string());
+                make(broken.into()).expect("a broken cache claims no name")
+            };
+            let make = || make(config.clone()).unwrap_or_else(make_broken);
             let mut all = caches.write();
             all.entry(address).or_insert_with(make);
             known = RwLockWriteGuard::downgrade(all);

@@ -1,9 +1,11 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, io, sync::Arc};
 
-/// Why an operation other than a read failed. Reads fail only with the function's own error.
+/// Why an operation failed. A read fails only with the function's own error, which the options
+/// `timeout` and `error_ttl` make `From` this one.
 ///
-/// The message never holds a password, a key or a value. A write-behind sink's own error might, so
-/// it is only given as the [`source`](std::error::Error::source).
+/// The message never holds a password, a key or a value, except that `error_ttl` copies the message
+/// of the function's own error. A write-behind sink's error is only given as the
+/// [`source`](std::error::Error::source).
 #[derive(Clone)]
 pub struct Error {
     kind: Kind,
@@ -19,6 +21,9 @@ pub(crate) enum Kind {
     Unavailable,
     Full,
     Closed,
+    Timeout,
+    /// A copy of the error of another caller's load.
+    Copied(io::ErrorKind),
 }
 
 impl Error {
@@ -36,6 +41,21 @@ impl Error {
             source: Some(source.into()),
             ..self
         }
+    }
+
+    /// An error with the message of another, and with those of its causes.
+    pub(crate) fn copy_of(
+        message: &dyn fmt::Display,
+        cause: Option<&(dyn std::error::Error + 'static)>,
+        kind: Option<io::ErrorKind>,
+    ) -> Self {
+        let kind = Kind::Copied(kind.unwrap_or(io::ErrorKind::Other));
+        // A chain could be a circle.
+        let causes = std::iter::successors(cause, |cause| cause.source()).take(100);
+        let causes: Vec<_> = causes.map(|cause| Self::new(kind, cause)).collect();
+        (causes.into_iter().rev().chain([Self::new(kind, message)]))
+            .reduce(|cause, error| error.caused_by(cause.into()))
+            .expect("the chain has the error itself")
     }
 
     /// For implementations of [`L2`](crate::l2::L2): a setting or an argument is wrong.
@@ -67,6 +87,29 @@ impl Error {
     /// A write-behind buffer was closed.
     pub fn is_closed(&self) -> bool {
         self.kind == Kind::Closed
+    }
+
+    /// A call waited for as long as its function's `timeout` allows.
+    pub fn is_timeout(&self) -> bool {
+        self.kind == Kind::Timeout
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind {
+            Kind::Timeout => io::ErrorKind::TimedOut,
+            Kind::Invalid => io::ErrorKind::InvalidInput,
+            Kind::Copied(kind) => kind,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<Error> for String {
+    fn from(error: Error) -> Self {
+        error.to_string()
     }
 }
 

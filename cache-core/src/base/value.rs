@@ -12,6 +12,10 @@ pub(crate) fn copy_error<R: 'static>(error: &SharedError) -> R {
 }
 
 pub(crate) fn view<V: 'static>(value: &AnyValue) -> &V {
+    view_any(&**value)
+}
+
+pub(crate) fn view_any<V: 'static>(value: &dyn Any) -> &V {
     value.downcast_ref().expect("a cache has one value type")
 }
 

@@ -2,18 +2,33 @@
 //!
 //! Digests are stored, so any change here turns every stored entry into a miss.
 
-use std::fmt;
+use std::{any::Any, fmt};
 
 use serde::{Serialize, Serializer, ser};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{MAX_DEPTH, without_panic};
+use super::format::{MAX_DEPTH, without_panic};
+use crate::base::value::view_any;
 
 /// The same on every platform. The order of a map's entries, a struct's fields and a sequence's
 /// elements does not count, since two equal `HashSet`s list theirs differently; a tuple's does.
 /// `None` if the value fails to serialize or nests too deep.
 pub(crate) fn digest<T: Serialize + ?Sized>(value: &T) -> Option<u64> {
     without_panic(|| value.serialize(Digester { depth: 0 }).ok())
+}
+
+/// The [`digest`] of a value whose type is erased.
+#[derive(Clone, Copy)]
+pub(crate) struct AnyDigest(fn(&dyn Any) -> Digest);
+
+impl AnyDigest {
+    pub fn new<T: Serialize + 'static>() -> Self {
+        Self(|value| view_any::<T>(value).serialize(Digester { depth: 0 }))
+    }
+
+    pub fn of(self, value: &dyn Any) -> Option<u64> {
+        without_panic(|| self.0(value).ok())
+    }
 }
 
 #[derive(Clone, Copy)]

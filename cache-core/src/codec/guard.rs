@@ -10,7 +10,7 @@ use serde::de::{
     VariantAccess, Visitor,
 };
 
-use super::MAX_DEPTH;
+use super::format::MAX_DEPTH;
 
 /// In bincode a struct or a unit takes no bytes of its own, so elements can outnumber bytes.
 const ELEMENTS_PER_BYTE: usize = 8;

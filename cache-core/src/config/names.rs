@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::base::key::{AnyKey, bounded, escape_name};
 
+#[derive(Clone)]
 pub(crate) struct Names {
     /// For people: statistics, metrics and logs.
     pub label: Arc<str>,

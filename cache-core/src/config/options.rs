@@ -21,6 +21,11 @@ pub(crate) struct Options {
     pub takeover_after: Duration,
     pub audit: f64,
     pub batched: bool,
+    pub timeout: Option<Duration>,
+    pub soft_timeout: Option<Duration>,
+    pub detach: bool,
+    pub error_ttl: Option<Duration>,
+    pub window: Option<Duration>,
 }
 
 impl Options {
@@ -40,6 +45,34 @@ impl Options {
             takeover_after: Duration::from_secs(30),
             audit: 0.0,
             batched: false,
+            timeout: None,
+            soft_timeout: None,
+            detach: false,
+            error_ttl: None,
+            window: None,
+        }
+    }
+
+    /// Turns off what a zero turns off, and cuts each wait to what a clock can count.
+    pub(super) fn normalized(mut self, uses_l2: bool) -> Self {
+        if self.capacity == Some(0) {
+            self.use_l1 = false;
+            (self.capacity, self.l1_ttl) = (None, None);
+            self.ttl *= u32::from(uses_l2);
+        }
+        if self.ttl.is_zero() {
+            [self.jitter, self.stale, self.stale_if_error] = [Duration::ZERO; 3];
+            (self.negative_ttl, self.early_refresh, self.audit) = (None, false, 0.0);
+        }
+        let cut = |wait: Duration| wait.min(CENTURY);
+        let is_on = |wait: &Duration| !wait.is_zero();
+        Self {
+            takeover_after: cut(self.takeover_after),
+            timeout: self.timeout.map(cut),
+            soft_timeout: (self.soft_timeout.map(cut)).filter(|_| is_on(&self.stale_if_error)),
+            error_ttl: self.error_ttl.map(cut).filter(is_on),
+            window: self.window.map(cut).filter(is_on),
+            ..self
         }
     }
 

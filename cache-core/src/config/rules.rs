@@ -1,40 +1,35 @@
 //! Options that contradict each other, or the cache's types.
 
-use super::options::Options;
+use super::{names::NameSource, options::Options};
+
+cache_macros::__option_rules!();
 
 /// What the rules need to know besides the options.
-pub(super) struct Facts {
-    pub has_name: bool,
-    pub by_builder: bool,
-    pub has_weigh: bool,
+pub(super) struct Facts<'a> {
+    pub name: &'a str,
+    pub source: NameSource,
+    /// The options that were set.
+    pub given: &'a [&'static str],
     pub uses_l2: bool,
+    /// The names of the output, stored and value types.
+    pub types: [&'a str; 3],
 }
 
-pub(super) fn fault(
-    options: &Options,
-    facts: &Facts,
-    [output, stored, value]: [&str; 3],
-) -> Option<&'static str> {
+pub(super) fn fault(options: &Options, facts: &Facts) -> Option<String> {
+    let [output, stored, value] = facts.types;
     let (fallible, optional) = (output != stored, stored != value);
-    let stores = options.keeps_old_values()
-        || !options.jitter.is_zero()
-        || options.negative_ttl.is_some_and(|life| !life.is_zero())
-        || options.audit > 0.0;
-    let tunes_l1 = options.capacity.is_some() || options.l1_ttl.is_some();
+    let by_builder = facts.source == NameSource::Builder;
+    // The compiler checks the rules about types for the macro, as far as it can.
     let rules = [
-        (!facts.has_name, "the name is empty"),
+        (facts.name.trim().is_empty(), "the name is empty"),
         (
             value.contains("core::result::Result<"),
             "the value holds a `Result`, whose `Err` would be stored; \
              return one `Result`, outermost (on a builder, call `fallible`)",
         ),
         (
-            facts.by_builder && !optional && value.starts_with("core::option::Option<"),
+            by_builder && !optional && value.starts_with("core::option::Option<"),
             "the value is an `Option`; call `optional`, so that `None` gets `negative_ttl`",
-        ),
-        (
-            options.ttl.is_zero() && stores,
-            "a `ttl` of 0 stores nothing, so no other lifetime applies",
         ),
         (
             !optional && options.negative_ttl.is_some(),
@@ -45,36 +40,28 @@ pub(super) fn fault(
             "`stale_if_error` needs a `Result`",
         ),
         (
-            facts.has_weigh && options.capacity.is_none(),
-            "`weigh` needs `capacity`",
-        ),
-        (
-            !options.use_l1 && tunes_l1,
-            "`capacity` and `l1_ttl` need L1",
-        ),
-        (
             !options.use_l1 && !facts.uses_l2,
             "it would use neither tier",
         ),
-        (
-            !facts.uses_l2 && options.l1_ttl.is_some(),
-            "`l1_ttl` needs L2; use `ttl`",
-        ),
-        (options.capacity == Some(0), "`capacity` must be at least 1"),
-        (
-            options.max_loads == Some(0),
-            "`max_loads` must be at least 1",
-        ),
-        (
-            options.takeover_after.is_zero(),
-            "`takeover_after` must be above 0",
-        ),
-        (
-            !(0.0..=1.0).contains(&options.audit),
-            "`audit` is a share, from 0 to 1",
-        ),
     ];
-    rules
-        .into_iter()
-        .find_map(|(broken, fault)| broken.then_some(fault))
+    match rules.into_iter().find(|(is_broken, _)| *is_broken) {
+        Some((_, fault)) => Some(fault.into()),
+        None => broken_rule(&|option| given(option, options, facts)).map(|(_, fault)| fault),
+    }
+}
+
+/// Only the numbers that can't work are judged. A `ttl` or `capacity` of zero may come from a
+/// configuration, to turn the cache off.
+fn given(option: &str, options: &Options, facts: &Facts) -> Given<'static> {
+    let number = match option {
+        "tiers" if !facts.uses_l2 => return Given::Word("l1"),
+        "tiers" if !options.use_l1 => return Given::Word("l2"),
+        _ if !facts.given.contains(&option) => return Given::No,
+        "max_loads" => options.max_loads.map(|loads| loads as f64),
+        "takeover_after" => Some(options.takeover_after.as_secs_f64()),
+        "timeout" => options.timeout.map(|timeout| timeout.as_secs_f64()),
+        "audit" => Some(options.audit),
+        _ => None,
+    };
+    number.map_or(Given::Yes, Given::Number)
 }

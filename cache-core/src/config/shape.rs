@@ -1,10 +1,11 @@
 //! How a return type splits into what is stored and what is not.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{any::Any, marker::PhantomData, sync::Arc};
 
-use parking_lot::Mutex;
-
-use crate::base::value::{AnyValue, SharedError, take};
+use crate::base::{
+    error::Error,
+    value::{AnyValue, SharedError, take, view_any},
+};
 
 /// A way to read a return type. See [`Builder`](crate::Builder). The trait is sealed.
 pub trait Shape: sealed::Sealed + Send + Sync + 'static {
@@ -95,6 +96,9 @@ pub(crate) struct Convert<R> {
     pub output: fn(AnyValue) -> R,
     pub stored: fn(R) -> Result<AnyValue, R>,
     pub share: fn(&R) -> Option<SharedError>,
+    /// Makes a failed output. It is set with `timeout`.
+    #[allow(dead_code)]
+    pub from_error: Option<fn(Error) -> R>,
 }
 
 impl<R> Clone for Convert<R> {
@@ -111,15 +115,15 @@ impl<R: 'static> Convert<R> {
             output: |value| S::output(take(value)),
             stored: |output| Ok(Arc::new(S::stored(output)?)),
             share: |_| None,
+            from_error: None,
         }
     }
 }
 
-pub(crate) fn share_error<T: 'static, E: Clone + Send + 'static>(
-    output: &Result<T, E>,
-) -> Option<SharedError> {
-    let error = Mutex::new(output.as_ref().err()?.clone());
-    Some(Arc::new(move || {
-        Box::new(Err::<T, E>(error.lock().clone()))
-    }))
+/// The value inside what a cache of shape `S` stores, unless that is a `None`.
+pub(crate) fn value_in<S: Shape>(stored: &dyn Any) -> Option<&dyn Any> {
+    match S::value(view_any(stored)) {
+        Some(value) => Some(value),
+        None => None,
+    }
 }

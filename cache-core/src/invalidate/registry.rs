@@ -23,7 +23,7 @@ impl Registry {
         let clashes = |other: Arc<L1>| {
             [names.source, other.config.names.source].contains(&NameSource::Builder)
         };
-        if namesakes.iter().filter_map(Weak::upgrade).any(clashes) {
+        if !cache.config.is_broken && namesakes.iter().filter_map(Weak::upgrade).any(clashes) {
             let name = &names.label;
             return Err(Error::invalid(format_args!(
                 "two caches are named `{name}`"

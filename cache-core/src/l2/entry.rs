@@ -24,7 +24,10 @@ pub(crate) fn encode(
     max_size: usize,
 ) -> Option<Vec<u8>> {
     let mut bytes = entry::begin();
-    let encoded = (config.serde.as_ref()?.encode)(config.codec, value, &mut bytes, max_size);
+    let encoded = config
+        .serde
+        .as_ref()?
+        .encode(&**value, &mut bytes, max_size);
     encoded.map_err(|refusal| counters.refuse(refusal)).ok()?;
     let header = Header {
         token: lease.token,
@@ -45,12 +48,13 @@ pub(crate) fn decode(
     address: &Address,
     seen: &Snapshot,
     sent: Time,
+    max_size: usize,
 ) -> Option<(AnyValue, Life)> {
     let (header, payload) = entry::open(&seen.entry)?;
     if seen.stamp != Some(header.stamp) || header.identity != identity(config, address) {
         return None;
     }
-    let Some(value) = (config.serde.as_ref()?.decode)(payload) else {
+    let Some(value) = config.serde.as_ref()?.decode(payload, max_size) else {
         counters.refuse("a stored value does not decode to what was written");
         return None;
     };

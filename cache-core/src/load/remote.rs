@@ -130,7 +130,17 @@ impl Slot {
         sent: Time,
         is_refresh: bool,
     ) -> bool {
-        let decoded = l2::entry::decode(&cache.config, &cache.counters, address, seen, sent);
+        let max_size = cache
+            .client()
+            .map_or(0, |client| client.settings.max_value_size);
+        let decoded = l2::entry::decode(
+            &cache.config,
+            &cache.counters,
+            address,
+            seen,
+            sent,
+            max_size,
+        );
         let Some((value, life)) = decoded else {
             return false;
         };

@@ -132,7 +132,7 @@ impl Slot {
         found: Entry,
         (outcome, job): (Outcome, Option<Job>),
     ) {
-        let is_negative = (cache.config.is_negative)(&found.value);
+        let is_negative = cache.config.is_negative(&found.value);
         self.outcome = Some(outcome.unless_negative(is_negative));
         self.state = State::Done(Ok(found.value.clone()));
         self.old = job.is_some().then_some(found);

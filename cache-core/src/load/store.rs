@@ -204,7 +204,7 @@ impl Slot {
 
     /// Compares what a hit was given with what the origin says.
     fn audit(&self, cache: &AnyCache, guard: &FlightGuard, origin: &AnyValue, started: Time) {
-        let digest = cache.config.digest;
+        let digest = |value| cache.config.digest(value);
         // A value that was invalidated meanwhile may have been right when it was served.
         let Some(old) = self
             .old

@@ -72,6 +72,8 @@ pub(super) struct Identity {
 pub(super) struct Registration {
     pub name: String,
     pub fingerprint: u64,
+    /// Why the function can't be cached under this name.
+    pub fault: Option<String>,
     instantiation: Option<String>,
     is_named: bool,
     is_ambiguous: bool,
@@ -97,9 +99,6 @@ type Namesakes = Vec<(Identity, &'static Registration)>;
 static BY_NAME: LazyLock<Mutex<HashMap<String, Namesakes>>> = LazyLock::new(Mutex::default);
 
 impl Identity {
-    /// # Panics
-    ///
-    /// If another function has this one's `name`.
     pub fn register(self) -> &'static Registration {
         let name = self.source.name.map_or_else(|| self.path(), String::from);
         let mut by_name = BY_NAME.lock();
@@ -107,13 +106,13 @@ impl Identity {
         if let Some((_, registration)) = namesakes.iter().find(|(other, _)| *other == self) {
             return registration;
         }
-        if let Some((other, _)) = namesakes
-            .iter()
-            .find(|(other, _)| self.contests_name(other))
-        {
+        let rival = (namesakes.iter()).find(|(other, registration)| {
+            registration.fault.is_none() && self.contests_name(other)
+        });
+        let fault = rival.map(|(other, _)| {
             let (first, second) = (other.describe(), self.describe());
-            panic!("two cached functions have the name {name:?}: {first} and {second}");
-        }
+            format!("two cached functions have the name {name:?}: {first} and {second}")
+        });
 
         let instantiation = self.instantiation();
         let is_ambiguous = namesakes.iter().any(|(other, registration)| {
@@ -122,6 +121,7 @@ impl Identity {
         let registration = Box::leak(Box::new(Registration {
             name,
             fingerprint: self.fingerprint(),
+            fault,
             instantiation,
             is_named: self.source.name.is_some(),
             is_ambiguous,

@@ -2,18 +2,24 @@
 
 mod arguments;
 mod bounds;
+mod comparison;
+mod failures;
 mod identity;
+mod list;
 mod options;
 mod path;
 mod probe;
+mod setup;
 mod site;
+mod tags;
 
 pub use self::{
     arguments::{Witness, call_once, copy, copy_for_round, copy_optional},
     bounds::{KeyPart, Owned},
+    failures::{error_ttl, timeout},
     identity::Parameter,
-    options::{audit, count, duration, negative_ttl, serialized, stale_if_error, weigh},
-    probe::{builder, probe},
+    options::{audit, negative_ttl, serialized, stale_if_error, weigh},
+    probe::{builder, probe, probe_of},
     site::Site,
 };
 pub use crate::load::{BatchTypes, Lookup};

@@ -1,12 +1,17 @@
 //! Options whose misuse shows only in types. Each trait exists for its error message.
 
-use std::{fmt::Display, time::Duration};
+use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::{
+    comparison::{MaybeDebug, MaybeEqual},
+    setup::Whole,
+};
 use crate::{
     api::Builder,
     base::key::Key,
+    codec::Comparison,
     config::shape::{Fallible, Optional, Shape},
 };
 
@@ -20,8 +25,21 @@ pub trait Portable: Serialize + DeserializeOwned {}
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned> Portable for T {}
 
-pub fn serialized<K: Key, S: Shape<Stored: Portable>>(builder: Builder<K, S>) -> Builder<K, S> {
-    builder.serialized()
+/// The closure is never called. Its type says what the value can be compared by.
+pub fn serialized<K: Key, S: Shape<Stored: Portable>, E, D>(
+    builder: Builder<K, S>,
+    _: impl FnOnce() -> (E, D),
+) -> Builder<K, S>
+where
+    E: MaybeEqual<S::Value>,
+    D: MaybeDebug<S::Value>,
+{
+    let mut builder = builder.serialized();
+    builder.draft.comparison = Comparison {
+        equal: E::EQUAL,
+        print: D::PRINT,
+    };
+    builder
 }
 
 #[diagnostic::on_unimplemented(
@@ -33,7 +51,7 @@ pub trait Comparable: Serialize {}
 #[diagnostic::do_not_recommend]
 impl<T: Serialize> Comparable for T {}
 
-pub fn audit<K: Key, S: Shape<Stored: Comparable>>(
+pub fn audit<K: Key, S: Shape<Value: Comparable>>(
     builder: Builder<K, S>,
     share: impl Into<f64>,
 ) -> Builder<K, S> {
@@ -75,48 +93,6 @@ pub fn weigh<K: Key, S: Shape, N: Whole>(
     builder: Builder<K, S>,
     weigh: impl Fn(&S::Value) -> N + Send + Sync + 'static,
 ) -> Builder<K, S> {
-    builder.weigh(move |value| count(weigh(value)))
-}
-
-/// Integer types. `i32` is what an expression such as `10 * 60` falls back to.
-#[diagnostic::on_unimplemented(message = "expected a whole number, found `{Self}`")]
-pub trait Whole: TryInto<usize> + Copy + Display + 'static {}
-
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a duration",
-    label = "expected whole seconds or a `std::time::Duration`"
-)]
-pub trait IntoDuration {
-    fn into_duration(self) -> Duration;
-}
-
-impl IntoDuration for Duration {
-    fn into_duration(self) -> Duration {
-        self
-    }
-}
-
-macro_rules! whole {
-    ($($integer:ty),*) => {$(
-        #[diagnostic::do_not_recommend]
-        impl Whole for $integer {}
-
-        #[diagnostic::do_not_recommend]
-        impl IntoDuration for $integer {
-            fn into_duration(self) -> Duration {
-                Duration::from_secs(count(self))
-            }
-        }
-    )*};
-}
-
-whole!(u8, u16, u32, u64, usize, i32, i64);
-
-pub fn duration(value: impl IntoDuration) -> Duration {
-    value.into_duration()
-}
-
-pub fn count<N: Whole + TryInto<T>, T>(number: N) -> T {
-    let converted = TryInto::<T>::try_into(number);
-    converted.unwrap_or_else(|_| panic!("an option of `#[cached]` is out of range: {number}"))
+    // A negative weight has overflowed.
+    builder.weigh(move |value| weigh(value).try_into().unwrap_or(usize::MAX))
 }

@@ -5,7 +5,10 @@
 
 use std::{marker::PhantomData, ops::Deref, time::Duration};
 
-use super::bounds::{Known, Unnested, Value};
+use super::{
+    bounds::{Known, Unnested, Value},
+    setup::Setup,
+};
 use crate::{
     api::Builder,
     base::key::Key,
@@ -19,6 +22,16 @@ pub struct Pick<T, S, Errors>(PhantomData<fn(T, S, Errors)>);
 
 pub fn probe<R>() -> Probe<R, 0> {
     Probe(PhantomData)
+}
+
+pub fn probe_of<R>(_: &R) -> Probe<R, 0> {
+    probe()
+}
+
+impl<T, S, Errors> Pick<T, S, Errors> {
+    pub fn value(&self) -> Probe<T, 0> {
+        probe()
+    }
 }
 
 macro_rules! steps {
@@ -78,11 +91,13 @@ impl<S: Shape, E: Clone + Send + 'static> ErrorPolicy<Fallible<S, E>> for Copied
     }
 }
 
+/// The closure is never called, so none of its code is compiled.
+///
 /// An unfit value leaves the key unknown too, so that nothing after it raises a second error.
 pub fn builder<K: Key, T: Value<S, Route>, S, Errors: ErrorPolicy<T::Shape>, Route>(
-    _: Pick<T, S, Errors>,
-    name: String,
+    _: impl FnOnce() -> Pick<T, S, Errors>,
+    setup: &Setup,
     ttl: Duration,
 ) -> Builder<<T::Shape as Known<K>>::Then, T::Shape> {
-    Errors::apply(Builder::blank(name, ttl))
+    Errors::apply(Builder::blank(setup.name, ttl))
 }

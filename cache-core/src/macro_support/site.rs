@@ -2,21 +2,24 @@
 
 use std::{
     any::{Any, TypeId, type_name},
-    panic::Location,
+    cell::Cell,
+    panic::{AssertUnwindSafe, Location, catch_unwind},
     ptr,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use super::{
     bounds::Known,
     identity::{Identity, Parameter, Registration, Source},
     path::{self, Scope},
+    setup::Setup,
 };
 use crate::{
     api::{Builder, Cache, Instance},
     base::key::{AsKey, Key},
     config::{
-        Config,
+        Config, Draft,
         shape::{Convert, Shape},
     },
     load::{Lookup, TypedCache, context},
@@ -67,7 +70,7 @@ impl Site {
 
     /// Compiled once for each cached function, so it does nothing but erase `F`.
     #[inline]
-    pub fn function<K: Key, S: Shape, F: Fn(String) -> Builder<K, S> + 'static>(
+    pub fn function<K: Key, S: Shape, F: Fn(&Setup) -> Builder<K, S> + 'static>(
         &'static self,
         parameters: &[fn() -> Parameter],
         builder: F,
@@ -100,18 +103,24 @@ impl Site {
         &'static self,
         marker: Marker,
         parameters: &[fn() -> Parameter],
-        builder: &dyn Fn(String) -> Builder<K, S>,
+        builder: &dyn Fn(&Setup) -> Builder<K, S>,
     ) -> &'static CachedFn<K, S> {
-        let create = |registration: &Registration| -> Box<Erased> {
-            let builder = builder(registration.name.clone()).version(registration.fingerprint);
-            match builder.names(registration.names()).finish() {
-                Ok((config, convert)) => Box::new(CachedFn::<K, S> {
-                    config,
-                    convert,
-                    on_default_instance: OnceLock::new(),
-                }),
-                Err(error) => panic!("`#[cached]` at {}: {error}", self.source.location),
-            }
+        let create = |registration: &Registration, fault: Option<String>| -> Box<Erased> {
+            let mut convert = Convert::of::<S>();
+            let mut draft = |setup: &Setup, is_blank| {
+                let builder = match is_blank {
+                    true => Builder::<K, S>::blank(setup.name, Duration::ZERO),
+                    false => builder(setup),
+                };
+                convert = builder.convert;
+                builder.draft
+            };
+            let types = Builder::<K, S>::type_names();
+            Box::new(CachedFn::<K, S> {
+                config: self.config(registration, fault, types, &mut draft),
+                convert,
+                on_default_instance: OnceLock::new(),
+            })
         };
         let function = self.register(marker, parameters, TypeId::of::<CachedFn<K, S>>(), &create);
         function
@@ -119,12 +128,43 @@ impl Site {
             .expect("the type is part of the identity")
     }
 
+    /// Evaluates the options. If they can't work, the function runs uncached. `draft` leaves them
+    /// out when its flag is set.
+    fn config(
+        &self,
+        registration: &Registration,
+        fault: Option<String>,
+        types: [&str; 3],
+        draft: &mut dyn FnMut(&Setup, bool) -> Box<Draft>,
+    ) -> Arc<Config> {
+        let setup = Setup {
+            name: &registration.name,
+            out_of_range: Cell::new(None),
+        };
+        let evaluated = catch_unwind(AssertUnwindSafe(|| draft(&setup, false))).ok();
+        let has_panicked = evaluated.is_none();
+        let mut draft = evaluated.unwrap_or_else(|| draft(&setup, true));
+        draft.config.names = registration.names();
+        draft.add_to_fingerprint(&registration.fingerprint.to_le_bytes());
+
+        let out_of_range = setup.out_of_range.get();
+        let fault = (fault.or_else(|| registration.fault.clone()))
+            .or_else(|| has_panicked.then(|| "one of its options panicked".into()))
+            .or_else(|| out_of_range.map(|option| format!("`{option}` is negative or too large")))
+            .or_else(|| draft.fault(types));
+        let config = draft.finish();
+        Arc::new(match fault {
+            Some(fault) => config.broken(&format!("{fault} (at {})", self.source.location)),
+            None => config,
+        })
+    }
+
     fn register(
         &'static self,
         marker: Marker,
         parameters: &[fn() -> Parameter],
         types: TypeId,
-        create: &dyn Fn(&Registration) -> Box<Erased>,
+        create: &dyn Fn(&Registration, Option<String>) -> Box<Erased>,
     ) -> &'static Erased {
         let identity = Identity {
             source: self.source,
@@ -133,25 +173,28 @@ impl Site {
             types,
         };
         let registration = identity.register();
-        let function = &**registration.function.get_or_init(|| create(registration));
+        let function = &**(registration.function).get_or_init(|| create(registration, None));
 
-        let mut place = &self.first;
+        let (mut place, mut is_taken) = (&self.first, false);
         loop {
             let known = place.get_or_init(|| Instantiation {
                 marker,
-                function,
+                function: if is_taken {
+                    let fault = format!(
+                        "it can't tell apart two types with one name in `{}`; rename one",
+                        marker.name
+                    );
+                    Box::leak(create(registration, Some(fault)))
+                } else {
+                    function
+                },
                 next: Box::default(),
             });
             if known.marker.id == marker.id {
-                return function;
+                return known.function;
             }
             // Only a function's own parameters can be left out of its identity on purpose.
-            assert!(
-                !ptr::addr_eq(known.function, function) || path::is_generic(marker.name),
-                "`#[cached]` at {} can't tell apart two types with one name in `{}`; rename one",
-                self.source.location,
-                marker.name,
-            );
+            is_taken |= ptr::addr_eq(known.function, function) && !path::is_generic(marker.name);
             place = &known.next;
         }
     }

@@ -9,9 +9,8 @@ use rmpv::Value;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Codec,
     base::error::Error,
-    codec::{self, Refusal},
+    codec::{self, Refusal, journal},
 };
 
 const FORMAT: u8 = 1;
@@ -27,7 +26,7 @@ pub(super) fn encode<T: Serialize + DeserializeOwned>(update: &T) -> Result<Vec<
 /// The error says why this build can't read the record.
 pub(super) fn decode<T: Serialize + DeserializeOwned>(record: &[u8]) -> Result<T, &'static str> {
     let payload = (record.strip_prefix(&[FORMAT])).ok_or("is in an unknown format")?;
-    let (update, digest) = codec::decode_unchecked(payload).ok_or("is of other types")?;
+    let (update, digest) = journal::decode(payload).ok_or("is of other types")?;
     if codec::digest(&update) == Some(digest) || loses_nothing(record, &update) == Some(true) {
         return Ok(update);
     }
@@ -39,7 +38,7 @@ fn encode_within<T: Serialize + DeserializeOwned>(
     size: usize,
 ) -> Result<Vec<u8>, Refusal> {
     let mut record = vec![FORMAT];
-    codec::encode(Codec::Msgpack, update, &mut record, size)?;
+    journal::encode(update, &mut record, size)?;
     Ok(record)
 }
 

@@ -68,12 +68,8 @@ fn contradictions_are_refused_with_their_cause() {
             "the name is empty",
         ),
         (
-            refusal::<u32>(Builder::new("a", secs(0)).stale(secs(1)).build()),
-            "stores nothing",
-        ),
-        (
             refusal(plain().weigh(|_| 1).build()),
-            "`weigh` needs `capacity`",
+            "`weigh` has no effect without `capacity`",
         ),
         (
             refusal(plain().negative_ttl(secs(1)).build()),
@@ -84,9 +80,43 @@ fn contradictions_are_refused_with_their_cause() {
             "needs a `Result`",
         ),
         (refusal(plain().l2_only().build_l1_only()), "neither tier"),
-        (refusal(plain().max_loads(0).build()), "at least 1"),
+        (
+            refusal(plain().version(2).build_l1_only()),
+            "`version` has no effect with `tiers = l1`",
+        ),
+        (
+            refusal(plain().l2_only().max_lag(secs(1)).build()),
+            "`max_lag` has no effect with `tiers = l2`",
+        ),
+        (
+            refusal(plain().soft_timeout(secs(1)).build()),
+            "without `stale_if_error`",
+        ),
+        (
+            refusal(plain().fallible::<String>().timeout(secs(0)).build()),
+            "`timeout` must be above zero",
+        ),
+        (refusal(plain().max_loads(0).build()), "must be above zero"),
         (refusal(plain().audit(f64::NAN).build()), "from 0 to 1"),
     ] {
         assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn the_shape_may_be_given_after_the_options_that_look_at_a_value() {
+    let (_, _entered) = alone();
+    let builder = Builder::new("late", secs(10)).capacity(5).audit(0.0);
+    let builder = builder
+        .weigh(|text: &String| text.len())
+        .max_age(|text| secs(text.len() as u64));
+    let cache = builder.optional().fallible::<()>().build().unwrap();
+    for (text, is_kept) in [("fits", true), ("too heavy", false), ("", false)] {
+        let value = Ok(Some(text.to_owned()));
+        assert_eq!(
+            cache.get_or_load(text, || async { value.clone() }).await,
+            value
+        );
+        assert_eq!(cache.peek(text).is_some(), is_kept, "{text}");
     }
 }

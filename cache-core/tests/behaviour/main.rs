@@ -11,6 +11,7 @@ mod keys;
 mod lifetimes;
 mod limiter;
 mod loads;
+mod settings;
 mod support;
 mod tiers;
 mod write_behind;

@@ -170,16 +170,14 @@ async fn types_with_one_name_do_not_share() {
 }
 
 #[tokio::test]
-#[should_panic(expected = "can't tell apart two types with one name")]
-async fn types_with_one_name_are_refused_where_only_the_name_shows() {
+async fn types_with_one_name_do_not_share_where_only_the_name_shows() {
     let _instance = isolate();
-    let _ = with_local_table!(1, Repo::<Local>::associated());
-    let _ = with_local_table!(2, Repo::<Local>::associated());
+    assert_eq!(with_local_table!(1, Repo::<Local>::associated()), 1 + 1);
+    assert_eq!(with_local_table!(2, Repo::<Local>::associated()), 2 + 2);
 }
 
 #[tokio::test]
-#[should_panic(expected = "Result")]
-async fn a_result_hidden_in_a_parameter_of_the_impl_is_refused() {
+async fn a_result_hidden_in_a_parameter_of_the_impl_is_not_stored() {
     struct Constant<T>(T);
     impl<T: Clone + Debug + Send + Sync + 'static> Constant<T> {
         #[cached(ttl = 60, tiers = l1, skip(self))]
@@ -189,5 +187,6 @@ async fn a_result_hidden_in_a_parameter_of_the_impl_is_refused() {
     }
 
     let _instance = isolate();
-    let _ = Constant(Err::<u8, u8>(0)).get().await;
+    assert_eq!(Constant(Err::<u8, u8>(0)).get().await, Err(0));
+    assert_eq!(Constant(Ok::<u8, u8>(1)).get().await, Ok(1));
 }

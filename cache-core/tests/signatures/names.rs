@@ -62,18 +62,6 @@ async fn namesakes_in_two_blocks_have_one_path_but_separate_entries() {
 }
 
 #[tokio::test]
-#[should_panic(expected = "two cached functions have the name \"taken\"")]
-async fn one_name_for_two_functions_is_refused() {
-    macro_rules! in_each {
-        ($($module:ident)*) => {$(mod $module { define_get!(name = "taken"); })*};
-    }
-    in_each!(first second);
-
-    let _instance = isolate();
-    let _ = (first::get().await, second::get().await);
-}
-
-#[tokio::test]
 async fn a_handle_works_before_the_first_call() {
     define_get!();
 

@@ -180,12 +180,3 @@ async fn bincode() {
     let _instance = isolate();
     assert_eq!([get().await, get().await], [1, 1]);
 }
-
-#[tokio::test]
-#[should_panic(expected = "out of range: -60")]
-async fn a_negative_expression_is_refused() {
-    #[cached(ttl = 60 - 120)]
-    async fn get() {}
-
-    get().await;
-}

@@ -56,3 +56,16 @@ async fn a_tag_names_a_field_inside_a_pattern_or_of_a_batchs_id() {
     assert_eq!(counts_cache().peek(&query(1)), None);
     assert_eq!(counts_cache().peek(&query(2)), Some(Some(0)));
 }
+
+#[tokio::test]
+async fn what_only_looks_like_a_list_may_be_in_a_tag() {
+    #[cached(ttl = 60, tags = ["{digest:?} {page:?} {path:?}"])]
+    async fn file(digest: [u8; 2], page: Option<u8>, path: &std::path::Path) -> u32 {
+        load()
+    }
+
+    let _isolated = isolate();
+    assert_eq!(file([1, 2], Some(3), "a".as_ref()).await, 1);
+    let _ = invalidate_tag(r#"[1, 2] Some(3) "a""#).await.unwrap();
+    assert_eq!(file([1, 2], Some(3), "a".as_ref()).await, 2);
+}

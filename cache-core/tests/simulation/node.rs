@@ -68,7 +68,7 @@ fn build(function: usize, options: &Options) -> Cache<u8, Output> {
     }
     optionally! {
         Some(cap) = options.l1_ttl => l1_ttl(millis(cap));
-        Some(lag) = options.max_lag => max_lag(millis(lag));
+        (Some(lag), Tiers::L1 | Tiers::Both) = (options.max_lag, &options.tiers) => max_lag(millis(lag));
         Some(entries) = options.capacity => capacity(entries);
         Some(loads) = options.max_loads => max_loads(loads);
         true = options.early_refresh => early_refresh();

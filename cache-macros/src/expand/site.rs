@@ -80,18 +80,23 @@ fn parameters(model: &Model, private: &TokenStream) -> Vec<TokenStream> {
         .collect()
 }
 
-/// A closure from the function's name to its `Builder`.
+/// A closure from a `Setup` to the function's `Builder`.
 fn builder(model: &Model) -> TokenStream {
-    let name = local("name");
+    let setup = local("setup");
     let output = &model.function.output;
     let (private, span) = (private(model, output), at(output));
     let key = checked_key(model);
     let entry = entry_output(model);
     let ttl = model.options.get("ttl").map(|ttl| value(model, ttl));
 
-    let mut chain = quote_spanned!(span=> #private::builder::<#key, _, _, _, _>(#private::probe::<#entry>().pick(), #name, #ttl));
+    let pick = quote_spanned!(span=> #private::probe::<#entry>().pick());
+    let mut chain =
+        quote_spanned!(span=> #private::builder::<#key, _, _, _, _>(|| #pick, #setup, #ttl));
     if model.uses_l2() {
-        chain = quote_spanned!(span=> #private::serialized(#chain));
+        let value = local("value");
+        let abilities =
+            quote!(|| { let #value = #pick.value(); (#value.equality(), #value.debug()) });
+        chain = quote_spanned!(span=> #private::serialized(#chain, #abilities));
     }
     for setting in &model.options.settings {
         chain = apply(model, setting, chain);
@@ -100,7 +105,7 @@ fn builder(model: &Model) -> TokenStream {
         let tags = tags::of_key(model);
         chain = quote!(#chain.tags(#tags));
     }
-    quote!(|#name| #chain)
+    quote!(|#setup| #chain)
 }
 
 /// The key's type, by a route on which an unfit part raises a single error.
@@ -122,10 +127,18 @@ fn apply(model: &Model, setting: &Setting, builder: TokenStream) -> TokenStream 
         "ttl" | "name" | "no_handle" | "tiers" => return builder,
         "audit" if model.options.is_zero("audit") => return builder,
         "batch" => quote!(#this.batched()),
-        "negative_ttl" | "stale_if_error" | "weigh" | "audit" => {
+        "negative_ttl" | "stale_if_error" | "weigh" | "audit" | "timeout" => {
             quote_spanned!(span=> #private::#method(#this, #value))
         }
-        "capacity" | "max_loads" => quote_spanned!(span=> #this.#method(#private::count(#value))),
+        "error_ttl" => {
+            let entry = entry_output(model);
+            let probe = quote!(#private::probe::<#entry>());
+            quote_spanned!(span=> #private::error_ttl(#this, #value, #probe.sharing()))
+        }
+        option @ ("capacity" | "max_loads") => {
+            let setup = local("setup");
+            quote_spanned!(span=> #this.#method(#setup.count(#option, #value)))
+        }
         _ => quote_spanned!(span=> #this.#method(#value)),
     };
     quote!({ let #this = #builder; #call })
@@ -140,12 +153,12 @@ fn value(model: &Model, setting: &Setting) -> TokenStream {
             quote!(::core::time::Duration::new(#seconds, #nanos))
         }
         Value::DurationExpr(expr) => {
-            let private = private(model, expr);
-            quote_spanned!(at(expr)=> #private::duration(#expr))
+            let (setup, option) = (local("setup"), setting.name.to_string());
+            quote_spanned!(at(expr)=> #setup.duration(#option, #expr))
         }
-        Value::Word(word) => {
-            let (krate, span) = (model.options.crate_path(at(word)), at(word));
-            match word.to_string().as_str() {
+        Value::Word(word, span) => {
+            let (krate, span) = (model.options.crate_path(at(span)), at(span));
+            match *word {
                 "never" => quote!(::core::time::Duration::MAX),
                 "msgpack" => quote_spanned!(span=> #krate::Codec::Msgpack),
                 "bincode" => quote_spanned!(span=> #krate::__bincode_codec!()),

@@ -1,13 +1,13 @@
 //! The code that fills in tags.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote};
+use quote::{ToTokens, quote, quote_spanned};
 
-use super::common::tuple;
+use super::common::{private, tuple};
 use crate::{
     model::{Model, Tag},
     parse::{Passing, Template},
-    syntax::local,
+    syntax::{at, local},
 };
 
 /// A closure from a key to its tags.
@@ -31,7 +31,7 @@ fn from_parts(model: &Model, tag: &Tag) -> TokenStream {
         let mut whole = local(&format!("part{position}"));
         whole.set_span(whole.span().located_at(tag.template.format.span()));
         let Some(pattern) = &part.pattern else {
-            return quote!(#whole);
+            return quote!(*#whole);
         };
         let source = match Passing::of(&part.written) {
             Passing::Owned => quote!(::core::clone::Clone::clone(#whole)),
@@ -39,15 +39,26 @@ fn from_parts(model: &Model, tag: &Tag) -> TokenStream {
         };
         quote!({ #[allow(unused)] let #pattern = #source; ::core::clone::Clone::clone(&#name) })
     });
-    format(tag.template, variables)
+    format(
+        &private(model, &tag.template.format),
+        tag.template,
+        variables,
+    )
 }
 
 /// Evaluates to the tag, given the variable that each of its placeholders starts from.
-pub fn format(template: &Template, variables: impl Iterator<Item = TokenStream>) -> TokenStream {
+pub fn format(
+    private: &TokenStream,
+    template: &Template,
+    variables: impl Iterator<Item = TokenStream>,
+) -> TokenStream {
     let placeholders = template.placeholders.iter().zip(variables);
     let values = placeholders.map(|(placeholder, variable)| {
         let fields = &placeholder.fields;
-        quote!((#variable) #(.#fields)*)
+        let part = local("part");
+        quote_spanned!(at(&template.format)=> match &(#variable) #(.#fields)* {
+            #part => #private::probe_of(&#part).tag_part(#part),
+        })
     });
     let format = &template.format;
     quote!(::std::format!(#format, #(#values),*))

@@ -4,26 +4,9 @@ use syn::{ExprPath, Ident, PatIdent, Result, visit::Visit};
 
 use crate::{
     parse::{Function, Options, Value},
+    rules::broken_rule,
     syntax::{borrows, is_named, refuse, words, wrapped},
 };
-
-const NEED_STORAGE: &[&str] = &[
-    "jitter",
-    "stale",
-    "stale_if_error",
-    "early_refresh",
-    "negative_ttl",
-    "max_age",
-    "l1_ttl",
-    "max_lag",
-    "capacity",
-    "weigh",
-    "version",
-    "codec",
-    "audit",
-];
-const NEED_L1: &[&str] = &["l1_ttl", "max_lag", "capacity", "weigh"];
-const NEED_L2: &[&str] = &["l1_ttl", "version", "codec"];
 
 pub fn check(function: &Function, options: &Options) -> Result<()> {
     check_combinations(options)?;
@@ -32,49 +15,10 @@ pub fn check(function: &Function, options: &Options) -> Result<()> {
 }
 
 fn check_combinations(options: &Options) -> Result<()> {
-    let stores_nothing = options.is_zero("ttl");
-    let rules = [
-        (
-            stores_nothing,
-            NEED_STORAGE,
-            "with `ttl = 0`, which stores nothing",
-        ),
-        (
-            stores_nothing && !options.is("tiers", "l1"),
-            &["tiers"],
-            "with `ttl = 0`, which only merges calls in this process",
-        ),
-        (
-            options.is("tiers", "l1"),
-            NEED_L2,
-            "with `tiers = l1`, which keeps nothing in Redis",
-        ),
-        (
-            options.is("tiers", "l2"),
-            NEED_L1,
-            "with `tiers = l2`, which keeps nothing in process",
-        ),
-        (
-            !options.has("capacity"),
-            &["weigh"],
-            "without `capacity`, the limit on the total weight",
-        ),
-    ];
-    for (applies, names, reason) in rules {
-        let setting = names.iter().find_map(|name| options.get(name));
-        if let Some(setting) = setting.filter(|_| applies) {
-            return refuse(
-                &setting.name,
-                format!("`{}` has no effect {reason}", setting.name),
-            );
-        }
+    match broken_rule(&|name| options.given(name)) {
+        Some((name, message)) => refuse(options.get(name).map(|setting| &setting.name), message),
+        None => Ok(()),
     }
-    for name in ["capacity", "max_loads", "takeover_after"] {
-        if let Some(setting) = options.get(name).filter(|_| options.is_zero(name)) {
-            return refuse(&setting.name, format!("`{name}` must be above zero"));
-        }
-    }
-    Ok(())
 }
 
 fn check_independent_of_arguments(function: &Function, options: &Options) -> Result<()> {

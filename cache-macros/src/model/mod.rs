@@ -43,7 +43,10 @@ impl<'a> Model<'a> {
     /// Whether a load can run behind the call, and so outlive the arguments.
     pub fn has_background_work(&self) -> bool {
         let is_on = |name| self.options.has(name) && !self.options.is_zero(name);
-        ["stale", "early_refresh", "audit"].into_iter().any(is_on)
+        ["stale", "early_refresh", "audit", "detach"]
+            .into_iter()
+            .any(is_on)
+            || self.options.has("soft_timeout")
     }
 
     pub fn has_handle(&self) -> bool {

@@ -14,7 +14,10 @@ use syn::{
 };
 
 use super::{duration, template::Template};
-use crate::syntax::{bare_expr, refuse};
+use crate::{
+    rules::Given,
+    syntax::{bare_expr, refuse},
+};
 
 /// Each option, as an example of its use.
 const EXAMPLES: &[&str] = &[
@@ -37,8 +40,13 @@ const EXAMPLES: &[&str] = &[
     "version = 2",
     "max_loads = 8",
     "takeover_after = 30",
+    "timeout = 2",
+    "soft_timeout = \"100ms\"",
+    "detach",
+    "error_ttl = 1",
     "codec = bincode",
     "batch",
+    "window = \"2ms\"",
     "audit = 0.01",
     "no_handle",
     "crate = my_cache",
@@ -62,7 +70,7 @@ pub struct Setting {
 
 pub enum Value {
     On,
-    Word(Ident),
+    Word(&'static str, Span),
     Duration(Duration),
     DurationExpr(Expr),
     Expr(Expr),
@@ -84,18 +92,25 @@ impl Options {
         self.get(name).is_some()
     }
 
+    /// What can be said of an option before any expression is evaluated.
+    pub fn given(&self, name: &str) -> Given<'static> {
+        match self.get(name).map(|setting| &setting.value) {
+            None => Given::No,
+            Some(Value::Word(word, _)) => Given::Word(word),
+            Some(Value::Duration(duration)) => Given::Number(duration.as_secs_f64()),
+            Some(Value::Expr(expr)) => number(expr).map_or(Given::Yes, Given::Number),
+            Some(_) => Given::Yes,
+        }
+    }
+
     /// Whether the option is set to the keyword `word`.
-    pub fn is(&self, name: &str, word: &str) -> bool {
-        matches!(self.get(name), Some(Setting { value: Value::Word(set), .. }) if set == word)
+    pub fn is(&self, name: &str, word: &'static str) -> bool {
+        self.given(name) == Given::Word(word)
     }
 
     /// Whether the option is set to a literal zero.
     pub fn is_zero(&self, name: &str) -> bool {
-        self.get(name).is_some_and(|setting| match &setting.value {
-            Value::Duration(duration) => duration.is_zero(),
-            Value::Expr(expr) => number(expr) == Some(0.0),
-            _ => false,
-        })
+        self.given(name) == Given::Number(0.0)
     }
 
     /// The path of `cache_core`.
@@ -133,7 +148,7 @@ impl Options {
                 self.krate = Some(unquoted(&expr()?).map_err(explain)?);
                 return Ok(());
             }
-            "early_refresh" | "batch" | "no_handle" => {
+            "early_refresh" | "detach" | "batch" | "no_handle" => {
                 if input.peek(Token![=]) && !unquoted::<LitBool>(&expr()?).map_err(explain)?.value {
                     return Ok(());
                 }
@@ -145,9 +160,17 @@ impl Options {
                 let expr = expr()?;
                 word(&expr, &["never"]).or_else(|_| duration(expr))?
             }
-            "ttl" | "jitter" | "stale" | "stale_if_error" | "negative_ttl" | "l1_ttl"
-            | "takeover_after" => duration(expr()?)?,
-            "audit" => share(expr()?)?,
+            "ttl" => match expr()? {
+                // `NEVER` is a constant.
+                never if unquoted::<Ident>(&never).is_ok_and(|word| word == "never") => {
+                    Value::Word("never", never.span())
+                }
+                expr => duration(expr)?,
+            },
+            "jitter" | "stale" | "stale_if_error" | "negative_ttl" | "l1_ttl"
+            | "takeover_after" | "timeout" | "soft_timeout" | "error_ttl" | "window" => {
+                duration(expr()?)?
+            }
             _ => Value::Expr(expr()?),
         };
         self.settings.push(Setting { name, value });
@@ -253,11 +276,14 @@ fn unquoted<T: Parse>(expr: &Expr) -> Result<T> {
     }
 }
 
-fn word(expr: &Expr, choices: &[&str]) -> Result<Value> {
+fn word(expr: &Expr, choices: &[&'static str]) -> Result<Value> {
     let text = unquoted::<TokenTree>(expr).map(|word| word.to_string().to_lowercase());
-    match text {
-        Ok(text) if choices.contains(&&*text) => Ok(Value::Word(Ident::new(&text, expr.span()))),
-        _ => refuse(expr, format!("expected `{}`", choices.join("` or `"))),
+    match choices
+        .iter()
+        .find(|choice| text.as_ref().is_ok_and(|text| text == *choice))
+    {
+        Some(choice) => Ok(Value::Word(choice, expr.span())),
+        None => refuse(expr, format!("expected `{}`", choices.join("` or `"))),
     }
 }
 
@@ -279,14 +305,5 @@ fn duration(expr: Expr) -> Result<Value> {
     match parsed {
         Some(duration) => Ok(Value::Duration(duration)),
         None => refuse(expr, format!("not a duration: {FORMS}")),
-    }
-}
-
-fn share(expr: Expr) -> Result<Value> {
-    match number(&expr) {
-        Some(share) if !(0.0..=1.0).contains(&share) => {
-            refuse(expr, "`audit` is a share of the hits, from 0 to 1")
-        }
-        _ => Ok(Value::Expr(expr)),
     }
 }

@@ -8,8 +8,8 @@ use serde::{
     de::{SeqAccess, Visitor},
 };
 
-use super::{CODECS, payload};
-use crate::codec::{Codec, MAX_DEPTH, Refusal, decode, digest};
+use super::{CODECS, decode, payload};
+use crate::codec::{Codec, Refusal, digest, format::MAX_DEPTH};
 
 #[derive(Serialize, Deserialize, PartialEq, Debug)]
 enum Tree {
@@ -18,7 +18,11 @@ enum Tree {
     List(Vec<Tree>),
     Map(BTreeMap<String, Tree>),
     Pair(i64, Option<String>),
-    Blob { bytes: CString, units: Vec<()> },
+    Blob {
+        bytes: CString,
+        units: Vec<()>,
+        list: Vec<u8>,
+    },
 }
 
 fn random_tree(rng: &mut Rng, depth: u32) -> Tree {
@@ -30,6 +34,7 @@ fn random_tree(rng: &mut Rng, depth: u32) -> Tree {
         2 => Tree::Blob {
             bytes: c"bytes".into(),
             units: vec![(); children.end],
+            list: vec![rng.u8(..); [0, 3, 2000][rng.usize(..3)]],
         },
         3 => Tree::Link(Box::new(child(rng))),
         4 => Tree::List(children.map(|_| child(rng)).collect()),

@@ -1,9 +1,9 @@
 //! An entry from a build with other types is the right value or a miss.
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
-use super::{CODECS, payload};
-use crate::codec::{Codec, decode};
+use super::{CODECS, Stored, decode, payload};
+use crate::codec::Codec;
 
 /// One build's types. The names are the same in all, so only the fields differ.
 macro_rules! build {
@@ -49,7 +49,7 @@ struct Page<T> {
 }
 
 #[track_caller]
-fn assert_miss<New: Serialize + DeserializeOwned>(codec: Codec) {
+fn assert_miss<New: Stored>(codec: Codec) {
     assert!(decode::<New>(&payload(codec, &OLD).unwrap()).is_none());
     let nested = payload(
         codec,

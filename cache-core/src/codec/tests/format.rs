@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, ffi::CString, time::Duration};
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use super::payload;
+use super::{decode, payload};
 use crate::codec::{
-    Codec, decode, digest,
+    Codec, digest,
     entry::{self, Header},
 };
 
@@ -60,7 +60,7 @@ fn golden_payloads() {
     };
     check(
         Codec::Msgpack,
-        "6d47322f13c321700d82a2696405a46e616d65a3416461",
+        "7047322f13c321700d82a2696405a46e616d65a3416461",
     );
     #[cfg(feature = "bincode")]
     check(Codec::Bincode, "6247322f13c321700d0503416461");

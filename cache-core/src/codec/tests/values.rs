@@ -11,15 +11,15 @@ use std::{
 
 use chrono::{DateTime, NaiveDate};
 use rust_decimal::Decimal;
-use serde::{Deserialize, Serialize, Serializer, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{CODECS, payload};
-use crate::codec::{Codec, Refusal, decode, digest, encode};
+use super::{CODECS, Stored, decode, encode, payload};
+use crate::codec::{Codec, Refusal, digest};
 
-trait Value: Serialize + DeserializeOwned + PartialEq + Debug {}
-impl<T: Serialize + DeserializeOwned + PartialEq + Debug> Value for T {}
+trait Value: Stored + PartialEq + Debug {}
+impl<T: Stored + PartialEq + Debug> Value for T {}
 
 #[track_caller]
 fn all_carry(value: impl Value) {
@@ -135,6 +135,45 @@ fn self_describing_types_are_carried_by_msgpack() {
         rest: [("a".into(), session)].into(),
     });
     only_msgpack_carries(Sparse { note: None, id: 0 });
+}
+
+#[test]
+fn every_width_of_number_and_length_is_carried() {
+    for bits in 0..64 {
+        all_carry((1u64 << bits, (1u64 << bits) - 1, -1i64 << bits));
+    }
+    for length in [0, 15, 16, 31, 32, 255, 256, 65_535, 65_536] {
+        all_carry(("a".repeat(length), vec![200u8; length], vec![true; length]));
+        all_carry((0..length).map(|n| (n, ())).collect::<BTreeMap<_, _>>());
+    }
+}
+
+#[test]
+fn bytes_and_lists_of_bytes_are_told_apart_where_a_type_asks_for_neither() {
+    #[derive(Serialize, Deserialize, PartialEq, Debug)]
+    #[serde(untagged)]
+    enum Item {
+        Byte(u8),
+        Text(String),
+    }
+    #[derive(Serialize, Deserialize, PartialEq, Debug)]
+    #[serde(tag = "type")]
+    enum Tagged {
+        Both { list: Vec<u8>, bytes: CString },
+    }
+    #[derive(Serialize, Deserialize, PartialEq, Debug)]
+    struct Flat {
+        #[serde(flatten)]
+        rest: BTreeMap<i8, Vec<u8>>,
+    }
+    only_msgpack_carries(vec![Item::Byte(1), Item::Text("a".into())]);
+    only_msgpack_carries(Tagged::Both {
+        list: vec![0xc0, 1],
+        bytes: c"bytes".into(),
+    });
+    only_msgpack_carries(Flat {
+        rest: [(-1, vec![0xc0])].into(),
+    });
 }
 
 #[test]

@@ -8,7 +8,7 @@ async fn no_ttl() {}
 #[cached(60)]
 async fn no_name() {}
 
-//~ size => unknown option `size`; the options are ttl, jitter, stale, stale_if_error, early_refresh, negative_ttl, max_age, tiers, l1_ttl, max_lag, capacity, weigh, skip, key, tags, name, version, max_loads, takeover_after, codec, batch, audit, no_handle, crate
+//~ size => unknown option `size`; the options are ttl, jitter, stale, stale_if_error, early_refresh, negative_ttl, max_age, tiers, l1_ttl, max_lag, capacity, weigh, skip, key, tags, name, version, max_loads, takeover_after, timeout, soft_timeout, detach, error_ttl, codec, batch, window, audit, no_handle, crate
 #[cached(ttl = 60, size = 10)]
 async fn unknown() {}
 
@@ -52,7 +52,7 @@ async fn negative() {}
 #[cached(ttl = 60, tiers = redis)]
 async fn bad_word() {}
 
-//~ 5 => `audit` is a share of the hits, from 0 to 1
+//~ audit => `audit` is a share of the hits, from 0 to 1
 #[cached(ttl = 60, audit = 5)]
 async fn bad_share() {}
 
@@ -85,6 +85,34 @@ async fn no_l1() {}
 //~ weigh => `weigh` has no effect without `capacity`, the limit on the total weight
 #[cached(ttl = 60, weigh = |_| 1)]
 async fn no_capacity() {}
+
+//~ capacity => `capacity` must be above zero
+#[cached(ttl = 60, capacity = -1)]
+async fn negative_capacity() {}
+
+//~ timeout => `timeout` must be above zero
+#[cached(ttl = 60, timeout = 0)]
+async fn no_time() {}
+
+//~ soft_timeout => `soft_timeout` has no effect without `stale_if_error`
+#[cached(ttl = 60, soft_timeout = 1)]
+async fn nothing_to_stand_in() {}
+
+//~ soft_timeout => `soft_timeout` has no effect unless it is shorter than `timeout`
+#[cached(ttl = 60, stale_if_error = 60, soft_timeout = 1, timeout = "500ms")]
+async fn too_soft() {}
+
+//~ window => `window` has no effect without `batch`
+#[cached(ttl = 60, window = "2ms")]
+async fn nothing_to_merge() {}
+
+//~ ttl => `ttl` can be `never` only with `tiers = l1`
+#[cached(ttl = never)]
+async fn for_ever_in_redis() {}
+
+//~ stale => `stale` has no effect with `ttl = never`
+#[cached(ttl = never, tiers = l1, stale = 60)]
+async fn never_stale() {}
 
 // A refused function and its handle still exist, so these add no error.
 async fn caller() {

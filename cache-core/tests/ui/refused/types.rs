@@ -68,6 +68,38 @@ async fn never_none() -> Outcome {
 #[cached(ttl = 60, stale_if_error = 5)]
 async fn never_fails() {}
 
+//~ timeout => `timeout` needs a `Result` whose error is `From<cache_core::Error>`
+//~ give an enum of your own a variant with `#[from] cache_core::Error`
+#[cached(ttl = 60, timeout = 1)]
+async fn no_error_for_a_timeout() -> Outcome {
+    Ok(0)
+}
+
+//~ timeout => `timeout` needs a `Result` whose error is `From<cache_core::Error>`
+#[cached(ttl = 60, timeout = 1)]
+async fn no_result_for_a_timeout() {}
+
+//~ error_ttl => `error_ttl` needs a `Result` whose error is `Clone + Send` or `From<cache_core::Error>`
+#[cached(ttl = 60, error_ttl = 1)]
+async fn no_copy_of_the_error() -> Result<u8, NotClone> {
+    Ok(0)
+}
+
+//~ "user => a tag can't be made from the list `Vec<u8>`
+//~ call `cache_core::tag(format!(..))` for each item
+#[cached(ttl = 60, tags = ["user:{ids}"])]
+async fn list_in_tag(ids: &[u8]) {}
+
+type Ids = std::collections::BTreeSet<u64>;
+
+//~ "user => a tag can't be made from the list `BTreeSet<u64>`
+#[cached(ttl = 60, tags = ["user:{ids:?}"])]
+async fn aliased_list_in_tag(ids: Ids) {}
+
+//~ "user => a tag can't be made from the list `Option<Vec<u64>>`
+#[cached(ttl = 60, tags = ["user:{filter.1:?}"])]
+async fn list_in_a_field(filter: (u8, Option<Vec<u64>>)) {}
+
 //~ std => `Instant` is not a duration
 #[cached(ttl = std::time::Instant::now())]
 async fn not_a_duration() {}

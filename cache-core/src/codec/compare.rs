@@ -1,0 +1,110 @@
+//! Whether a value and its decoded copy are the same, beyond what `Serialize` shows.
+//!
+//! `PartialEq` and `Debug` each have gaps. `==` may look only at an id, and is false for NaN.
+//! `Debug` may hide a secret, and may show what is no part of the value. So both are asked.
+
+use std::{
+    any::{Any, type_name},
+    fmt::{self, Debug},
+};
+
+use super::debug_text::{self, Leniency};
+use crate::base::value::{AnyValue, view_any};
+
+pub type Equal = fn(&dyn Any, &dyn Any) -> bool;
+
+/// Finds the value inside what a cache stores. `None` is for a stored `None`.
+pub(crate) type ValueIn = fn(&dyn Any) -> Option<&dyn Any>;
+
+/// Writes the `Debug` text of a value.
+#[derive(Clone, Copy)]
+pub struct Print {
+    /// The flag asks for the text of a clone.
+    write: fn(&dyn Any, bool, &mut dyn fmt::Write) -> fmt::Result,
+    type_name: fn() -> &'static str,
+}
+
+/// What a type offers for comparing its values.
+#[derive(Clone, Copy)]
+pub struct Comparison {
+    pub equal: Option<Equal>,
+    pub print: Option<Print>,
+}
+
+pub(crate) fn equal<T: PartialEq + 'static>(one: &dyn Any, other: &dyn Any) -> bool {
+    view_any::<T>(one) == view_any::<T>(other)
+}
+
+impl Print {
+    pub(crate) const fn of<T: Debug + Clone + 'static>() -> Self {
+        Self {
+            write: |value, of_clone, out| match of_clone {
+                true => write!(out, "{:?}", view_any::<T>(value).clone()),
+                false => write!(out, "{:?}", view_any::<T>(value)),
+            },
+            type_name: type_name::<T>,
+        }
+    }
+
+    /// The `==` of the standard library's types hides nothing, so a `Vec<u8>` need not be printed.
+    fn is_of_standard_type(&self) -> bool {
+        let paths = (self.type_name)().split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)));
+        let mut crates = paths.filter_map(|path| Some(path.split_once("::")?.0));
+        crates.all(|name| ["core", "alloc", "std"].contains(&name))
+    }
+
+    /// `None` if the text says nothing about the value.
+    fn shows_same(&self, value: &dyn Any, copy: &dyn Any, leniency: Leniency) -> Option<bool> {
+        let text = |value: &dyn Any, of_clone, max_length| {
+            debug_text::print(max_length, &|out| (self.write)(value, of_clone, out))
+        };
+        // A clone has no spare capacity, and a clone is what a hit returns.
+        for of_clones in [false, true] {
+            let copied = text(copy, of_clones, usize::MAX)?;
+            // A field that is not serialized may hold much, or a cycle.
+            let Some(original) = text(value, of_clones, 2 * copied.len() + 4096) else {
+                return Some(false);
+            };
+            if debug_text::is_same(&original, &copied, leniency) {
+                return Some(true);
+            }
+            // The text changes by itself if it shows, say, the time that a token has left.
+            let again = text(copy, of_clones, usize::MAX)?;
+            if !debug_text::is_same(&again, &copied, leniency) {
+                return None;
+            }
+        }
+        Some(false)
+    }
+}
+
+impl Comparison {
+    pub(crate) const NONE: Self = Self {
+        equal: None,
+        print: None,
+    };
+
+    /// `decode` makes a new copy of `stored` each time. `None` if it can't.
+    pub(super) fn is_same(
+        &self,
+        stored: &dyn Any,
+        value_in: ValueIn,
+        decode: &dyn Fn() -> Option<AnyValue>,
+    ) -> Option<bool> {
+        let copy = decode()?;
+        let Some(value) = value_in(stored) else {
+            return Some(true);
+        };
+        let copy = value_in(&*copy)?;
+        let (leniency, otherwise) = match self.equal {
+            None => (Leniency::Strict, true),
+            Some(equal) if equal(value, copy) => (Leniency::KnownEqual, true),
+            Some(equal) if equal(copy, value_in(&*decode()?)?) => return Some(false),
+            // Not even two copies are equal: they hold a NaN, or `==` compares their identity.
+            Some(equal) => (Leniency::Strict, !equal(value, value)),
+        };
+        let print = self.print.filter(|print| !print.is_of_standard_type());
+        let shown = print.and_then(|print| print.shows_same(value, copy, leniency));
+        Some(shown.unwrap_or(otherwise))
+    }
+}

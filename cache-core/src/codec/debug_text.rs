@@ -1,0 +1,95 @@
+//! Compares two `Debug` texts, less what differs between any two copies of a value: the order of a
+//! map or a set, and addresses.
+
+use std::fmt;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::format::{MAX_DEPTH, without_panic};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Leniency {
+    Strict,
+    /// `==` has found the values equal, so neither the order of a list nor a capacity counts.
+    KnownEqual,
+}
+
+/// What `write` writes, unless it fails, is longer than `max_length` or nests without end.
+pub(super) fn print(
+    max_length: usize,
+    write: &dyn Fn(&mut dyn fmt::Write) -> fmt::Result,
+) -> Option<String> {
+    let mut out = Bounded {
+        text: String::new(),
+        max_length,
+        depth: 0,
+    };
+    without_panic(|| write(&mut out).ok())?;
+    Some(out.text)
+}
+
+struct Bounded {
+    text: String,
+    max_length: usize,
+    depth: u32,
+}
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        match text.as_bytes().trim_ascii_end().last() {
+            Some(b'(' | b'[' | b'{') => self.depth += 1,
+            Some(b')' | b']' | b'}') => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        if self.depth > 4 * MAX_DEPTH || self.text.len() + text.len() > self.max_length {
+            return Err(fmt::Error);
+        }
+        self.text.push_str(text);
+        Ok(())
+    }
+}
+
+pub(super) fn is_same(one: &str, other: &str, leniency: Leniency) -> bool {
+    if one == other {
+        return true;
+    }
+    let [ones, others] = [one, other].map(|text| pieces(text, leniency));
+    if leniency == Leniency::Strict && !has_map_or_set(one) {
+        return ones.eq(others);
+    }
+    ones.fold(0, u64::wrapping_add) == others.fold(0, u64::wrapping_add)
+}
+
+/// A hash of each piece, such as `id: 5`, between commas and brackets. Quotes are not followed, so
+/// no text can mislead it.
+fn pieces(text: &str, leniency: Leniency) -> impl Iterator<Item = u64> {
+    let pieces = text.split([',', '(', ')', '[', ']', '{', '}']);
+    pieces.map(str::trim).map(move |piece| {
+        if piece.contains('"') {
+            return xxh3_64(piece.as_bytes());
+        }
+        let (mut hash, mut is_capacity) = (0, false);
+        for word in piece.split([' ', ':', '=']).filter(|word| !word.is_empty()) {
+            if !is_capacity && !has_address(word) {
+                hash = xxh3_64_with_seed(word.as_bytes(), hash);
+            }
+            is_capacity = leniency == Leniency::KnownEqual && ["cap", "capacity"].contains(&word);
+        }
+        hash
+    })
+}
+
+fn has_address(word: &str) -> bool {
+    const BYTES: usize = size_of::<usize>();
+    let (_, digits) = word.split_once("0x").unwrap_or_default();
+    let digits = digits.bytes().take_while(u8::is_ascii_hexdigit).count();
+    (BYTES + 1..=2 * BYTES).contains(&digits)
+}
+
+/// Whether a brace opens that does not follow the name of a struct.
+fn has_map_or_set(text: &str) -> bool {
+    text.match_indices('{').any(|(at, _)| {
+        let name = text[..at].strip_suffix(' ');
+        !name.is_some_and(|name| name.ends_with(char::is_alphanumeric))
+    })
+}

@@ -1,0 +1,101 @@
+//! A cache's description, once its options are checked.
+
+use std::{hash::BuildHasher, sync::Arc, time::Duration};
+
+use foldhash::quality::RandomState;
+
+use super::{
+    life::Life,
+    names::{KeyNames, Names},
+    options::Options,
+};
+use crate::{
+    base::{
+        clock::Time,
+        key::{AnyKey, Key},
+        random::Random,
+        value::AnyValue,
+    },
+    codec::{AnyDigest, ValueCodec, ValueIn},
+};
+
+pub(super) type OfValue<T> = Arc<dyn Fn(&AnyValue) -> T + Send + Sync>;
+pub(super) type KeyFromJson = fn(&RandomState, &str) -> Option<AnyKey>;
+type TagsOfKey = Arc<dyn Fn(&AnyKey) -> Vec<String> + Send + Sync>;
+
+/// All that is fixed about one cache, without its types. Instances share it.
+#[derive(Clone)]
+pub(crate) struct Config {
+    pub options: Options,
+    pub names: Names,
+    /// The options can't work, so every call only runs the body. Invalidations still go out.
+    pub is_broken: bool,
+    /// Sums up the code and the options, so that other builds' entries are misses.
+    pub fingerprint: u64,
+    /// Not the fast variant, which under one seed in a few thousand crowds consecutive integers.
+    pub hasher: RandomState,
+    pub key_from_json: KeyFromJson,
+    pub value_in: ValueIn,
+    pub tags: Option<TagsOfKey>,
+    pub weigh: Option<OfValue<usize>>,
+    pub max_age: Option<OfValue<Duration>>,
+    pub digest: Option<AnyDigest>,
+    /// `None` keeps the cache out of L2.
+    pub serde: Option<ValueCodec>,
+}
+
+impl Config {
+    /// Logs `fault`, and turns caching off.
+    pub fn broken(self, fault: &str) -> Self {
+        let cache = &*self.names.label;
+        tracing::error!(cache, "this function is not cached: {fault}");
+        Self {
+            options: Options::new(Duration::ZERO),
+            is_broken: true,
+            weigh: None,
+            serde: None,
+            ..self
+        }
+    }
+
+    pub fn is_negative(&self, stored: &AnyValue) -> bool {
+        (self.value_in)(&**stored).is_none()
+    }
+
+    /// What an audit compares.
+    pub fn digest(&self, stored: &AnyValue) -> Option<u64> {
+        match (self.value_in)(&**stored) {
+            Some(value) => self.digest?.of(value),
+            None => Some(0),
+        }
+    }
+
+    pub fn any_key<K: Key>(&self, key: K) -> AnyKey {
+        AnyKey::new(self.hasher.hash_one(&key), key)
+    }
+
+    pub fn parse_key(&self, json: &str) -> Option<AnyKey> {
+        (self.key_from_json)(&self.hasher, json)
+    }
+
+    pub fn key_names(&self, key: &AnyKey) -> KeyNames {
+        let tags = self.tags.as_ref().map_or_else(Vec::new, |tags| tags(key));
+        self.names.of_key(key, tags)
+    }
+
+    /// The life of a value that was just loaded, or `None` if it is not to be stored.
+    pub fn life(
+        &self,
+        value: &AnyValue,
+        now: Time,
+        took: Duration,
+        random: &Random,
+    ) -> Option<Life> {
+        let (fresh, whole) = self.options.spans(self.is_negative(value), random);
+        let whole = self
+            .max_age
+            .as_ref()
+            .map_or(whole, |cap| cap(value).min(whole));
+        (!whole.is_zero()).then(|| Life::new(now, fresh, whole, took))
+    }
+}

@@ -1,0 +1,54 @@
+//! The ways to give a failed load's error to other callers.
+
+use std::{any::Any, error::Error as StdError, io, ops::Deref, sync::Arc};
+
+use parking_lot::Mutex;
+
+use crate::base::{error::Error, value::SharedError};
+
+/// An error whose message and causes can be read: one that implements [`std::error::Error`], or
+/// points to one, as `anyhow::Error` and `Box<dyn Error>` do. `Form` is inferred.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a `std::error::Error`, and does not point to one"
+)]
+pub trait HasCauses<Form> {
+    fn to_error(&self) -> Error;
+}
+
+pub struct Itself;
+pub struct Pointee;
+
+#[diagnostic::do_not_recommend]
+impl<E: StdError + 'static> HasCauses<Itself> for E {
+    fn to_error(&self) -> Error {
+        let io_error = (self as &dyn Any).downcast_ref();
+        Error::copy_of(self, self.source(), io_error.map(io::Error::kind))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: Deref<Target: StdError>> HasCauses<Pointee> for E {
+    fn to_error(&self) -> Error {
+        Error::copy_of(&&**self, self.source(), None)
+    }
+}
+
+pub(crate) fn by_clone<T: 'static, E: Clone + Send + 'static>(
+    output: &Result<T, E>,
+) -> Option<SharedError> {
+    let error = Mutex::new(output.as_ref().err()?.clone());
+    Some(Arc::new(move || {
+        Box::new(Err::<T, E>(error.lock().clone()))
+    }))
+}
+
+/// Each caller gets an `E` that is made from `describe`'s error.
+pub(crate) fn by_message<T: 'static, E: From<Error> + 'static>(
+    output: &Result<T, E>,
+    describe: fn(&E) -> Error,
+) -> Option<SharedError> {
+    let error = describe(output.as_ref().err()?);
+    Some(Arc::new(move || {
+        Box::new(Err::<T, E>(error.clone().into()))
+    }))
+}
