@@ -1,10 +1,9 @@
 //! Races between threads in the L1 index and the flight table.
 
 use std::{
-    cell::Cell,
     future,
     sync::{
-        Arc, Barrier,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     thread,
@@ -246,51 +245,42 @@ fn the_capacity_holds_under_concurrent_inserts() {
     assert_eq!(cache.stats().entries, kept);
 }
 
+/// A reader that is cloning a value holds its shard, whether by the lock or by a handle.
 #[test]
-fn a_value_is_freed_even_if_it_goes_while_others_are_read() {
-    const READERS: usize = 3;
-    static MEETING: Barrier = Barrier::new(READERS + 1);
-    thread_local!(static IS_READER: Cell<bool> = const { Cell::new(false) });
-    struct Slow(Arc<()>);
-    impl Clone for Slow {
-        fn clone(&self) -> Self {
-            if IS_READER.get() {
-                MEETING.wait();
-                MEETING.wait();
-            }
-            Self(self.0.clone())
-        }
-    }
-
+fn a_value_is_freed_at_once_while_others_are_read() {
     for way in ["invalidated", "expired", "evicted"] {
         let instance = Instance::for_test();
         let _entered = instance.enter();
         let cache = Builder::new("freed", HOUR).capacity(2);
-        let (cache, value) = (cache.build_l1_only().unwrap(), Arc::new(()));
-        let load = |key: u8, value| {
-            let call = cache.get_or_load(&key, async move || Slow(value));
+        let cache = cache.build_l1_only().unwrap();
+        let load = |key: u8, held| {
+            let call = cache.get_or_load(&key, async move || (Value { key: 0, version: 0 }, held));
             call.now_or_never().unwrap();
         };
-        load(0, value.clone());
+        let (held, is_done) = (Arc::new(()), AtomicBool::new(false));
+        load(0, held.clone());
         instance.advance(HOUR / 2);
         load(1, Arc::default());
-        thread::scope(|scope| {
-            for _ in 0..READERS {
+        let left = thread::scope(|scope| {
+            for _ in 0..3 {
                 scope.spawn(|| {
-                    let _entered = instance.enter();
-                    IS_READER.set(true);
-                    cache.peek(&1);
+                    while !is_done.load(SeqCst) {
+                        load(1, Arc::default());
+                    }
                 });
             }
-            MEETING.wait();
+            while cache.stats().l1_hits < 1000 {
+                thread::yield_now();
+            }
             match way {
                 "invalidated" => _ = cache.invalidate(&0).now_or_never(),
                 "expired" => instance.advance(HOUR / 2),
                 _ => load(2, Arc::default()),
             }
-            MEETING.wait();
+            let left = Arc::strong_count(&held);
+            is_done.store(true, SeqCst);
+            left
         });
-        instance.advance(Duration::from_secs(1));
-        assert_eq!(Arc::strong_count(&value), 1, "{way}");
+        assert_eq!(left, 1, "{way}");
     }
 }

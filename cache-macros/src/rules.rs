@@ -41,7 +41,7 @@ fn without_effect<'a>(given: &dyn Fn(&str) -> Given<'a>) -> Option<(&'static str
         (Given::Number(wait), Given::Number(timeout)) => wait >= timeout,
         _ => false,
     };
-    let rules: [(bool, &[&str], &str); 9] = [
+    let rules: [(bool, &[&str], &str); 8] = [
         (
             is_zero("ttl"),
             NEED_STORAGE,
@@ -66,11 +66,6 @@ fn without_effect<'a>(given: &dyn Fn(&str) -> Given<'a>) -> Option<(&'static str
             is("tiers", "l2"),
             &["l1_ttl", "max_lag", "capacity", "weigh"],
             "with `tiers = l2`, which keeps nothing in process",
-        ),
-        (
-            given("capacity") == Given::No,
-            &["weigh"],
-            "without `capacity`, the limit on the total weight",
         ),
         (
             is_off("stale_if_error"),

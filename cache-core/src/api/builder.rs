@@ -10,7 +10,7 @@ use crate::{
     base::{
         error::Error,
         key::{AnyKey, Key},
-        value::{SharedError, view_any},
+        value::{SharedError, view, view_any},
     },
     codec::{self, AnyDigest, Codec, Print, ValueCodec},
     config::{
@@ -171,6 +171,7 @@ impl<K: Key, S: Shape> Builder<K, S> {
     }
 
     /// What a value counts against [`capacity`](Self::capacity). A `None`, and zero, count as one.
+    /// Without a `capacity`, it is the value's size in bytes, for the [memory limit](crate::cached#memory).
     pub fn weigh(mut self, weigh: impl Fn(&S::Value) -> usize + Send + Sync + 'static) -> Self {
         self.draft.give("weigh").weigh = Some(Box::new(move |value| weigh(view_any(value))));
         self
@@ -273,6 +274,14 @@ impl<K: Key, S: Shape> Builder<K, S> {
         S::Stored: Serialize + DeserializeOwned,
     {
         self.draft.config.serde = Some(ValueCodec::of::<S::Stored>());
+        self.sized()
+    }
+
+    pub(crate) fn sized(mut self) -> Self
+    where
+        S::Stored: Serialize,
+    {
+        self.draft.config.size = |value| codec::size_of_serialized(view::<S::Stored>(value));
         self
     }
 

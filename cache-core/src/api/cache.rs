@@ -10,7 +10,7 @@ use crate::{
     config::shape::{Convert, Shape},
     invalidate::{Invalidation, Reach},
     l2::Target,
-    load::{AnyCache, Call, Lookup, Miss, TypedCache, WriteThrough},
+    load::{AnyCache, Call, Lookup, Miss, Turn, TypedCache, WriteThrough},
     stats::Stats,
 };
 
@@ -64,6 +64,7 @@ impl<K: Key, R: 'static> Cache<K, R> {
         Q: ?Sized + AsKey<K, Form>,
         F: Future<Output = R>,
     {
+        Turn.await;
         let call = match self.lookup(key) {
             Lookup::Hit(output) => return output,
             Lookup::Miss(call) => call,
@@ -78,6 +79,7 @@ impl<K: Key, R: 'static> Cache<K, R> {
         Q: ?Sized + AsKey<K, Form>,
         F: Future<Output = R> + Send + 'static,
     {
+        Turn.await;
         let call = match self.lookup(key) {
             Lookup::Hit(output) => return output,
             Lookup::Miss(call) => call,

@@ -25,40 +25,46 @@ pub(crate) fn look_after(instance: &Arc<Invalidator>) {
     static START: Once = Once::new();
     // Two threads, so that a long sweep does not hold up the metrics.
     START.call_once(|| {
-        // Sweeping takes at most a fiftieth of one core.
-        spawn_thread("cache-sweep", || {
-            repeat(
-                |instance| sweep(instance, Clock::System.now()),
-                |took| PERIOD.max(took * 50),
-            )
-        });
+        spawn_thread("cache-sweep", || repeat(sweep_in_turns));
         spawn_thread("cache-metrics", || {
-            repeat(publish_metrics, |took| PERIOD.saturating_sub(took))
+            repeat(|instances, _| {
+                for instance in instances {
+                    survives(move || publish_metrics(&instance));
+                }
+            });
         });
     });
 }
 
-fn repeat(chore: fn(&Invalidator), pause: fn(Duration) -> Duration) {
+/// `chore` gets the instances, and the time at which it is due again.
+fn repeat(chore: fn(Vec<Arc<Invalidator>>, Instant)) {
     loop {
-        let started = Instant::now();
+        let next = Instant::now() + PERIOD;
         let mut instances = Vec::new();
         INSTANCES.lock().retain(|instance| {
             instances.extend(instance.upgrade());
             instance.strong_count() > 0
         });
-        for instance in instances {
-            survives(move || chore(&instance));
-        }
-        thread::sleep(pause(started.elapsed()));
+        survives(|| chore(instances, next));
+        thread::sleep(next.saturating_duration_since(Instant::now()));
+    }
+}
+
+/// The caches take one short step each, round and round, so a busy one delays no other.
+fn sweep_in_turns(instances: Vec<Arc<Invalidator>>, until: Instant) {
+    let caches = instances
+        .into_iter()
+        .map(|instance| instance.registry.all());
+    let (mut busy, now): (Vec<_>, _) = (caches.flatten().collect(), Clock::System.now());
+    while !busy.is_empty() && Instant::now() < until {
+        busy.retain(|cache| cache.sweep(now));
     }
 }
 
 pub(crate) fn sweep(instance: &Invalidator, now: Time) {
-    instance
-        .registry
-        .all()
-        .iter()
-        .for_each(|cache| cache.sweep(now));
+    for cache in instance.registry.all() {
+        while cache.sweep(now) {}
+    }
 }
 
 pub(crate) fn publish_metrics(instance: &Invalidator) {

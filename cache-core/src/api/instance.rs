@@ -20,7 +20,7 @@ use crate::{
     invalidate::{Health, Invalidator},
     l2::{Client, L2, Leases, Settings},
     load::{
-        Entered, Services, TypedCache,
+        Entered, Services, Turn, TypedCache,
         context::{self, Layer},
     },
     stats::Report,
@@ -77,6 +77,7 @@ impl Instance {
     /// Like [`for_test`](Self::for_test), with jitter, early refreshes and audits that repeat from
     /// run to run. Instances that share a Redis need different seeds.
     pub fn for_test_with_seed(seed: u64) -> Self {
+        Turn::reset();
         Self::with(Clock::for_test(), Random::seeded(seed))
     }
 
@@ -116,6 +117,15 @@ impl Instance {
     /// replicas: a load just after a write can read the old row from one, and would cache it.
     pub fn set_replica_lag(&self, lag: Duration) {
         self.invalidator().repeats.set_lag(lag);
+    }
+
+    /// Sets one limit, in bytes, for all caches that have no `capacity` of their own. The default
+    /// is 256 MiB. If they hold more, this call evicts the excess.
+    ///
+    /// An entry's size is an estimate, which [`cached`](crate::cached#memory) describes. The cache
+    /// that has lately had the fewest hits for each of its bytes gives way first.
+    pub fn set_memory_limit(&self, bytes: u64) {
+        self.services().memory.set_limit(bytes);
     }
 
     /// The state of the link to Redis, for a readiness probe. It makes no request.
@@ -202,6 +212,7 @@ impl Instance {
         let services = Services {
             invalidator: Invalidator::new(clock.clone(), random.token()),
             leases: Leases::new(clock.clone(), random.clone()),
+            memory: Arc::default(),
             clock,
             random,
         };

@@ -6,4 +6,5 @@ pub(crate) mod key;
 pub(crate) mod random;
 pub(crate) mod runtime;
 pub(crate) mod tasks;
+pub(crate) mod thread;
 pub(crate) mod value;

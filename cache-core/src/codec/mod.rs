@@ -12,6 +12,7 @@ mod format;
 mod guard;
 pub(crate) mod journal;
 mod reader;
+mod size;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -22,5 +23,6 @@ pub(crate) use self::{
     compare::{Comparison, Equal, Print, ValueIn, equal},
     digest::{AnyDigest, digest},
     format::Refusal,
+    size::size_of_serialized,
     value::ValueCodec,
 };

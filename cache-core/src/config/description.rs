@@ -38,6 +38,8 @@ pub(crate) struct Config {
     pub value_in: ValueIn,
     pub tags: Option<TagsOfKey>,
     pub weigh: Option<OfValue<usize>>,
+    /// The bytes that a value shows through `Serialize`, or zero if it has none.
+    pub size: fn(&AnyValue) -> usize,
     pub max_age: Option<OfValue<Duration>>,
     pub digest: Option<AnyDigest>,
     /// `None` keeps the cache out of L2.

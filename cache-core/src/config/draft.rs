@@ -49,6 +49,7 @@ impl Draft {
             value_in,
             tags: None,
             weigh: None,
+            size: |_| 0,
             max_age: None,
             digest: None,
             serde: None,
@@ -109,8 +110,7 @@ impl Draft {
             serde.value_in = config.value_in;
         }
         let value_in = config.value_in;
-        config.weigh = (self.weigh.filter(|_| config.options.capacity.is_some()))
-            .map(|weigh| of_stored(value_in, weigh, 1, usize::MAX));
+        config.weigh = (self.weigh).map(|weigh| of_stored(value_in, weigh, 1, usize::MAX));
         config.max_age =
             (self.max_age).map(|cap| of_stored(value_in, cap, Duration::MAX, Duration::ZERO));
         config

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::{dependencies::Node, table::Hold};
+use super::dependencies::Node;
 use crate::base::{
     clock::{Time, next_in_order},
     key::AnyKey,
@@ -160,14 +160,9 @@ impl Flights {
         drop(self.shard(hash).lock());
     }
 
-    /// Whoever uses L1 under the lock must give a `hold`.
-    pub fn lock<'a>(&'a self, key: &'a AnyKey, hold: Option<Hold<'a>>) -> KeyLock<'a> {
+    pub fn lock<'a>(&'a self, key: &'a AnyKey) -> KeyLock<'a> {
         let shard = self.shard(key.hash).lock();
-        KeyLock {
-            shard,
-            key,
-            _hold: hold,
-        }
+        KeyLock { shard, key }
     }
 }
 
@@ -176,8 +171,6 @@ impl Flights {
 pub(crate) struct KeyLock<'a> {
     shard: MutexGuard<'a, Shard>,
     pub key: &'a AnyKey,
-    /// Last, so that values are freed once the lock is.
-    _hold: Option<Hold<'a>>,
 }
 
 impl KeyLock<'_> {

@@ -4,8 +4,6 @@ mod cache;
 mod dependencies;
 mod entry;
 mod flight;
-mod lru;
-mod order;
 mod table;
 mod trust;
 
@@ -13,5 +11,5 @@ pub(crate) use cache::{L1, Status};
 pub(crate) use dependencies::Dependencies;
 pub(crate) use entry::Entry;
 pub(crate) use flight::{Flight, FlightResult, KeyLock, Leader, Tags, Waiters};
-pub(crate) use table::{Meta, Table};
+pub(crate) use table::{Memory, Meta, Shard, TypedPairs};
 pub(crate) use trust::Trust;

@@ -15,6 +15,7 @@ use super::{
     hit::TypedCache,
     read::{Read, Values},
     slot::{Miss, Slot},
+    turn::Turn,
 };
 use crate::{
     base::{
@@ -224,6 +225,7 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
 impl<K: Key, R: BatchOutput> Batch<K, R> {
     /// The ids to call the function with, until there are none left.
     pub async fn next(&mut self) -> Option<Vec<R::Id>> {
+        Turn.await;
         while self.error.is_none() {
             let read = self.read.take().or_else(|| self.unread.next_chunk())?;
             let read = self.read.insert(read);

@@ -7,7 +7,7 @@ use crate::{
     base::{clock::Clock, key::AnyKey, random::Random, value::AnyValue},
     config::Config,
     invalidate::{Follower, Invalidation, Invalidator, Outbox},
-    l1::{Dependencies, Entry, L1, Leader, Tags},
+    l1::{Dependencies, Entry, L1, Leader, Memory, Tags},
     l2::{self, Address, Client, Lease, LeaseUpdate, Leases, Target},
     stats::Counters,
 };
@@ -19,6 +19,7 @@ pub(crate) struct Services {
     pub random: Random,
     pub invalidator: Arc<Invalidator>,
     pub leases: Arc<Leases>,
+    pub memory: Arc<Memory>,
 }
 
 pub(crate) struct AnyCache {
@@ -43,6 +44,7 @@ impl AnyCache {
             random,
             invalidator,
             leases,
+            ..
         } = services;
         let (config, counters) = (l1.config.clone(), l1.counters.clone());
         let limiter = |most| Limiter::new(most, clock.clone(), counters.clone());

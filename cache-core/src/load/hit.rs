@@ -1,7 +1,7 @@
 //! The hit path, which is compiled for each key and value type. Inlining it into the caller saves
 //! an eighth of a hit, and is left out of debug builds to keep them quick.
 
-use std::{hash::BuildHasher, sync::Arc};
+use std::{hash::BuildHasher, marker::PhantomData, sync::Arc};
 
 use foldhash::quality::RandomState;
 
@@ -17,31 +17,31 @@ use crate::{
         clock::Time,
         error::Error,
         key::{AnyKey, AsKey, Key},
-        value::AnyValue,
+        thread,
     },
     config::{
         Config,
         shape::{Convert, Shape},
     },
-    l1::{Entry, L1, Meta, Status, Table},
+    l1::{L1, Meta, Shard, Status, TypedPairs},
     stats::Outcome,
 };
 
 /// One cache on one instance.
 pub struct TypedCache<K, S: Shape> {
     hasher: RandomState,
-    table: Arc<Table<K, S::Stored>>,
     cache: Arc<AnyCache>,
     convert: Convert<S::Output>,
+    key: PhantomData<fn(K)>,
 }
 
 impl<K, S: Shape> Clone for TypedCache<K, S> {
     fn clone(&self) -> Self {
         Self {
             hasher: self.hasher.clone(),
-            table: self.table.clone(),
             cache: self.cache.clone(),
             convert: self.convert,
+            key: PhantomData,
         }
     }
 }
@@ -61,15 +61,16 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
         convert: Convert<S::Output>,
         services: Services,
     ) -> Result<Self, Error> {
-        let (hasher, table) = (config.hasher.clone(), Arc::new(Table::new()));
-        let l1 = L1::new(config, services.invalidator.trust.clone(), table.clone());
+        let (hasher, trust) = (config.hasher.clone(), services.invalidator.trust.clone());
+        let pairs = TypedPairs::<K, S::Stored>::boxed();
+        let l1 = L1::new(config, trust, &services.memory, pairs);
         services.invalidator.registry.add(&l1)?;
         let cache = Arc::new(AnyCache::new(l1, services));
         Ok(Self {
             hasher,
-            table,
             cache,
             convert,
+            key: PhantomData,
         })
     }
 
@@ -110,7 +111,7 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
         self.hit_by(self.hash(key), |other| key.matches(other), read)
     }
 
-    /// Takes no lock, allocates nothing and writes only to this thread's memory.
+    /// Allocates nothing. A thread that keeps hitting writes only to its own memory.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn hit_by<T>(
         &self,
@@ -118,31 +119,29 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
         matches: impl Fn(&K) -> bool,
         read: impl FnOnce(&K, &S::Stored) -> T,
     ) -> Result<T, Option<Box<Miss>>> {
-        let cache = &self.cache;
-        let table = self.table.pin();
-        let entry = table.get(hash, matches).ok_or(None)?;
+        let (cache, thread) = (&*self.cache, thread::number());
         let now = cache.clock.now();
-        let (meta, is_negative) = (&entry.meta, S::value(&entry.value).is_none());
-        if cache.l1.is_plainly_fresh(meta, now) && context::is_plain() {
-            cache.l1.count_hit(
-                meta,
-                table.thread(),
-                Outcome::L1Hit.unless_negative(is_negative),
-            );
-        } else {
-            let value = || Arc::new(entry.value.clone()) as AnyValue;
-            consider(cache, meta, table.thread(), is_negative, now, &value)?;
-        }
-        Ok(read(&entry.key, &entry.value))
+        let shard = cache.l1.table.read_for_hit(hash, thread);
+        let (slot, pair) = shard.get::<K, S::Stored>(hash, matches).ok_or(None)?;
+        let is_negative = S::value(&pair.value).is_none();
+        let outcome =
+            match cache.l1.is_plainly_fresh(&shard, &pair.stamp, now) && context::is_plain() {
+                true => Outcome::L1Hit.unless_negative(is_negative),
+                false => consider(cache, hash, &shard, slot, is_negative)?,
+            };
+        pair.stamp.mark_used();
+        cache.counters.hit(thread, outcome);
+        Ok(read(&pair.key, &pair.value))
     }
 
-    pub(crate) fn peek(&self, hash: u64, matches: impl Fn(&K) -> bool) -> Option<S::Stored> {
-        let now = self.cache.clock.now();
-        let table = self.table.pin();
-        let entry = table.get(hash, matches)?;
-        let is_fresh =
-            now < entry.meta.life.fresh_until && is_visible(&self.cache, &entry.meta, now);
-        is_fresh.then(|| entry.value.clone())
+    pub(crate) fn peek(&self, hash: u64, matches: &dyn Fn(&K) -> bool) -> Option<S::Stored> {
+        let shard = self.cache.l1.table.read(hash);
+        let (slot, pair) = shard.get::<K, S::Stored>(hash, matches)?;
+        let (meta, now) = (shard.meta(slot), self.cache.clock.now());
+        if now < meta.life.fresh_until && is_visible(&self.cache, meta, now) {
+            return Some(pair.value.clone());
+        }
+        None
     }
 }
 
@@ -150,35 +149,28 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
 fn is_visible(cache: &AnyCache, meta: &Meta, now: Time) -> bool {
     let suits_context = || {
         let load = context::enclosing_load();
-        !context::is_bypassed() && meta.id.born > cache.unheard_before(load.as_ref())
+        !context::is_bypassed() && meta.born > cache.unheard_before(load.as_ref())
     };
     (context::is_plain() || suits_context()) && cache.l1.status(meta, now) == Status::Usable
 }
 
-/// Judges an entry that is not plainly fresh, and counts the hit if it is one.
+/// Judges an entry that is not plainly fresh, and returns how it counts if it is a hit.
 #[cold]
 fn consider(
     cache: &AnyCache,
-    meta: &Meta,
-    thread: usize,
+    hash: u64,
+    shard: &Shard,
+    slot: usize,
     is_negative: bool,
-    now: Time,
-    value: &dyn Fn() -> AnyValue,
-) -> Result<(), Option<Box<Miss>>> {
+) -> Result<Outcome, Option<Box<Miss>>> {
+    let (meta, now) = (shard.meta(slot), cache.clock.now());
     if !is_visible(cache, meta, now) {
         return Err(None);
     }
-    let served = Freshness::of(cache, meta.id.hash, &meta.life, now).served(Outcome::L1Hit);
+    let served = Freshness::of(cache, hash, &meta.life, now).served(Outcome::L1Hit);
     let (outcome, job) = served.map_err(|attempt| Box::new(Miss::Load(attempt)))?;
-    cache
-        .l1
-        .count_hit(meta, thread, outcome.unless_negative(is_negative));
-    let Some(job) = job else { return Ok(()) };
-    let found = Entry {
-        value: value(),
-        life: meta.life,
-        known_good: meta.known_good,
-        node: None,
-    };
-    Err(Some(Box::new(Miss::Job(found, job))))
+    let outcome = outcome.unless_negative(is_negative);
+    let Some(job) = job else { return Ok(outcome) };
+    cache.counters.request(outcome);
+    Err(Some(Box::new(Miss::Job(shard.entry(slot), job))))
 }

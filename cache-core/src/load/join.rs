@@ -151,7 +151,7 @@ impl Caller<'_> {
     /// Another flight may have stored since the caller looked.
     fn serve_from_l1(&self, slot: &mut Slot) -> bool {
         let cache = self.cache;
-        let is_usable = |meta: &Meta| meta.id.born > self.born_after && self.is_usable(meta);
+        let is_usable = |meta: &Meta| meta.born > self.born_after && self.is_usable(meta);
         let Some(found) = cache.l1.find(&slot.key, is_usable) else {
             return false;
         };

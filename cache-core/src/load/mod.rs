@@ -15,6 +15,7 @@ mod read;
 mod remote;
 mod slot;
 mod store;
+mod turn;
 mod write_through;
 
 pub use batch::BatchTypes;
@@ -23,4 +24,5 @@ pub(crate) use call::Call;
 pub use context::{Entered, bypass};
 pub use hit::{Lookup, TypedCache};
 pub(crate) use slot::Miss;
+pub use turn::Turn;
 pub(crate) use write_through::WriteThrough;

@@ -187,10 +187,10 @@ impl Slot {
 
 impl FlightGuard {
     fn fill(&self, found: &Entry) {
-        let lock = self.l1.lock(&self.flight.key);
+        let row = self.l1.row(&self.flight, found, found.known_good);
+        let mut lock = self.l1.lock(&self.flight.key);
         if self.l1.is_current(&self.flight) {
-            self.l1
-                .replace(&lock, &self.flight, Some(found), found.known_good);
+            self.l1.replace(&mut lock, row);
         }
         drop(lock);
         self.finish(FlightResult::Value(found.value.clone()));

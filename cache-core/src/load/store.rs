@@ -1,6 +1,6 @@
 //! The end of a load: store what it gave, or pass on that it failed.
 
-use std::{mem, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{mem, time::Duration};
 
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
@@ -155,16 +155,12 @@ impl FlightGuard {
     /// was invalidated or got a newer value meanwhile. The key's other flights then lose.
     pub fn keep(&self, found: Option<&Entry>, started: Time) -> bool {
         let (l1, key) = (&self.l1, &self.flight.key);
-        let lock = l1.lock(key);
+        let row = found.and_then(|new| l1.row(&self.flight, new, new.known_good));
+        let mut lock = l1.lock(key);
         let has_newer = l1.inspect(key, |meta| meta.life.loaded_at > started);
         let wins = l1.is_current(&self.flight) && has_newer != Some(true);
         if wins {
-            l1.replace(
-                &lock,
-                &self.flight,
-                found,
-                found.map_or(started, |new| new.known_good),
-            );
+            l1.replace(&mut lock, row);
             lock.mark_all();
         }
         wins
@@ -218,9 +214,7 @@ impl Slot {
         };
         let age = started.since(old.life.loaded_at);
         let millis = age.as_millis().try_into().unwrap_or(u32::MAX);
-        let verified = cache
-            .l1
-            .inspect(&self.key, |meta| meta.verified.fetch_max(millis, Relaxed));
+        let verified = cache.l1.note_audit(&self.key, millis);
         // Both ends are rounded alike, so that a hot key's short spans add up to its age.
         let unchecked_for = millis.saturating_sub(verified.unwrap_or(0));
         let unchecked_for = Duration::from_millis(unchecked_for.into());

@@ -22,7 +22,7 @@ pub use self::{
     probe::{builder, probe, probe_of},
     site::Site,
 };
-pub use crate::load::{BatchTypes, Lookup};
+pub use crate::load::{BatchTypes, Lookup, Turn};
 
 #[doc(hidden)]
 #[macro_export]

@@ -124,11 +124,7 @@ impl Counters {
     }
 
     pub fn add(&self, counter: Counter) -> u64 {
-        self.add_many(counter, 1)
-    }
-
-    pub fn add_many(&self, counter: Counter, count: u64) -> u64 {
-        self.others[counter as usize].fetch_add(count, Relaxed)
+        self.others[counter as usize].fetch_add(1, Relaxed)
     }
 
     pub fn get(&self, counter: Counter) -> u64 {

@@ -28,7 +28,7 @@ const fn requests(outcome: &'static str, read: fn(&Stats) -> u64) -> Series<Stat
     .labelled("outcome", outcome)
 }
 
-const OF_CACHE: [Series<Stats>; 18] = [
+const OF_CACHE: [Series<Stats>; 19] = [
     requests("l1_hit", |stats| stats.l1_hits),
     requests("l2_hit", |stats| stats.l2_hits),
     requests("stale_hit", |stats| stats.stale_hits),
@@ -74,6 +74,12 @@ const OF_CACHE: [Series<Stats>; 18] = [
     Series::gauge("cache_entries", Unit::Count, "Entries in L1", |stats| {
         Some(stats.entries as f64)
     }),
+    Series::gauge(
+        "cache_size_bytes",
+        Unit::Bytes,
+        "Estimated size of the entries in L1",
+        |stats| Some(stats.bytes as f64),
+    ),
     Series::gauge(
         "cache_limiter_queue",
         Unit::Count,
@@ -171,18 +177,18 @@ impl InstanceCounters {
 }
 
 impl Counters {
-    /// `entries` is how many L1 holds.
-    pub fn publish(&self, entries: usize) {
+    /// `entries` and `bytes` are what L1 holds.
+    pub fn publish(&self, entries: u64, bytes: u64) {
         // Locked before the totals are read, so that an older reading can't follow a newer one.
         let mut published = self.published.lock();
         let owner = Label::new("cache", self.name.clone());
-        published.update(&OF_CACHE, &Stats::of(self, entries), Some(&owner));
+        published.update(&OF_CACHE, &Stats::of(self, entries, bytes), Some(&owner));
     }
 }
 
 /// A cache that is dropped hands over its last counts.
 impl Drop for Counters {
     fn drop(&mut self) {
-        self.publish(0);
+        self.publish(0, 0);
     }
 }

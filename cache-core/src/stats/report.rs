@@ -38,6 +38,8 @@ pub struct Stats {
     pub evictions: u64,
     /// Entries in L1 now, including dead ones that are yet to be freed.
     pub entries: u64,
+    /// An [estimate](crate::cached#memory) of the memory that those entries take.
+    pub bytes: u64,
     /// Calls that queue behind `max_loads` now.
     pub queued: u64,
     /// Requests to L2 that failed, or were not made because it is down.
@@ -51,7 +53,7 @@ pub struct Stats {
 }
 
 impl Stats {
-    pub(crate) fn of(counters: &Counters, entries: usize) -> Self {
+    pub(crate) fn of(counters: &Counters, entries: u64, bytes: u64) -> Self {
         Self {
             l1_hits: counters.requests(Outcome::L1Hit),
             l2_hits: counters.requests(Outcome::L2Hit),
@@ -63,7 +65,8 @@ impl Stats {
             load_errors: counters.get(Counter::LoadErrors),
             refreshes: counters.get(Counter::Refreshes),
             evictions: counters.get(Counter::Evictions),
-            entries: entries as u64,
+            entries,
+            bytes,
             queued: counters.queued.load(Relaxed),
             l2_errors: counters.get(Counter::L2Errors),
             l2_refused: counters.get(Counter::L2Refused),

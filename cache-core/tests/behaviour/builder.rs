@@ -68,10 +68,6 @@ fn contradictions_are_refused_with_their_cause() {
             "the name is empty",
         ),
         (
-            refusal(plain().weigh(|_| 1).build()),
-            "`weigh` has no effect without `capacity`",
-        ),
-        (
             refusal(plain().negative_ttl(secs(1)).build()),
             "needs an `Option`",
         ),

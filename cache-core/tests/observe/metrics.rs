@@ -202,9 +202,10 @@ async fn every_metric_is_described_named_by_convention_and_documented() {
         let description = &descriptions[name];
         assert!(!description.text.is_empty(), "{name}");
         assert_eq!(name.ends_with("_total"), description.kind == "counter");
-        let unit = match name.ends_with("_seconds") {
-            true => Unit::Seconds,
-            false => Unit::Count,
+        let unit = match name.rsplit('_').next() {
+            Some("seconds") => Unit::Seconds,
+            Some("bytes") => Unit::Bytes,
+            _ => Unit::Count,
         };
         assert_eq!(description.unit, Some(unit), "{name}");
         rows.insert((name, description.kind));

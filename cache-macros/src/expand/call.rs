@@ -30,6 +30,7 @@ pub fn statements(model: &Model, site: &TokenStream, signature: &mut Signature) 
         quote!(#call.run(async move #body).await)
     };
     quote! {
+        #private::Turn.await;
         #[allow(clippy::used_underscore_binding)]
         let #call = match #site.lookup(&#key) {
             #private::Lookup::Hit(#value) => return #value,

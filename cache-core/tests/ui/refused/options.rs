@@ -82,10 +82,6 @@ async fn no_l2() {}
 #[cached(ttl = 60, tiers = l2, capacity = 5)]
 async fn no_l1() {}
 
-//~ weigh => `weigh` has no effect without `capacity`, the limit on the total weight
-#[cached(ttl = 60, weigh = |_| 1)]
-async fn no_capacity() {}
-
 //~ capacity => `capacity` must be above zero
 #[cached(ttl = 60, capacity = -1)]
 async fn negative_capacity() {}

@@ -1,0 +1,130 @@
+//! Finds an entry's slot by its hash, with linear probing.
+//!
+//! A bucket is one word, with the slot in its low bits and the rest of the hash above them. So a
+//! lookup reads one cache line before the entry's, where a general hash table of slots reads two.
+
+use super::column;
+
+const EMPTY: u32 = u32::MAX;
+
+#[derive(Default)]
+pub(super) struct Index {
+    /// A power of two of them, of which half at most are in use. So no slot makes [`EMPTY`].
+    buckets: Box<[u32]>,
+    /// By slot.
+    hashes: Vec<u32>,
+}
+
+impl Index {
+    #[inline]
+    fn mask(&self) -> u32 {
+        (self.buckets.len() as u32).wrapping_sub(1)
+    }
+
+    /// The slots that may have this hash.
+    #[inline]
+    pub fn probe(&self, hash: u32) -> Probe<'_> {
+        let mask = self.mask();
+        Probe {
+            buckets: &self.buckets,
+            mask,
+            tag: hash & !mask,
+            at: hash & mask,
+        }
+    }
+
+    /// The slots that have this hash.
+    pub fn slots(&self, hash: u32) -> impl Iterator<Item = usize> {
+        self.probe(hash)
+            .filter(move |&slot| self.hashes[slot] == hash)
+    }
+
+    pub fn hash(&self, slot: usize) -> u32 {
+        self.hashes[slot]
+    }
+
+    /// Adds the next slot.
+    pub fn push(&mut self, hash: u32) {
+        column::push(&mut self.hashes, hash);
+        match self.hashes.len() * 2 > self.buckets.len() {
+            true => self.rebuild(),
+            false => self.place(self.hashes.len() - 1),
+        }
+    }
+
+    /// Removes `slot`, and gives its number to the last one.
+    pub fn swap_remove(&mut self, slot: usize) {
+        let (mask, last) = (self.mask(), self.hashes.len() - 1);
+        // Moves later buckets back into the hole, so that no probe ends there too early.
+        let mut hole = self.bucket_of(slot);
+        let mut at = (hole + 1) & mask;
+        while self.buckets[at as usize] != EMPTY {
+            let bucket = self.buckets[at as usize];
+            let home = self.hashes[(bucket & mask) as usize];
+            if at.wrapping_sub(home) & mask >= at.wrapping_sub(hole) & mask {
+                self.buckets[hole as usize] = bucket;
+                hole = at;
+            }
+            at = (at + 1) & mask;
+        }
+        self.buckets[hole as usize] = EMPTY;
+
+        if slot != last {
+            let at = self.bucket_of(last);
+            self.buckets[at as usize] = self.hashes[last] & !mask | slot as u32;
+        }
+        column::swap_remove(&mut self.hashes, slot);
+        if self.hashes.len() * 16 < self.buckets.len() && self.buckets.len() > 16 {
+            self.rebuild();
+        }
+    }
+
+    fn bucket_of(&self, slot: usize) -> u32 {
+        let (hash, mask) = (self.hashes[slot], self.mask());
+        self.seek(hash, hash & !mask | slot as u32)
+    }
+
+    fn place(&mut self, slot: usize) {
+        let hash = self.hashes[slot];
+        self.buckets[self.seek(hash, EMPTY) as usize] = hash & !self.mask() | slot as u32;
+    }
+
+    /// The first bucket on the way of `hash` that holds `word`.
+    fn seek(&self, hash: u32, word: u32) -> u32 {
+        let mut at = hash & self.mask();
+        while self.buckets[at as usize] != word {
+            at = (at + 1) & self.mask();
+        }
+        at
+    }
+
+    fn rebuild(&mut self) {
+        self.buckets = vec![EMPTY; (self.hashes.len() * 2).next_power_of_two().max(16)].into();
+        (0..self.hashes.len()).for_each(|slot| self.place(slot));
+    }
+}
+
+pub(super) struct Probe<'a> {
+    buckets: &'a [u32],
+    mask: u32,
+    tag: u32,
+    at: u32,
+}
+
+impl Iterator for Probe<'_> {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        loop {
+            let bucket = *self.buckets.get(self.at as usize)?;
+            if bucket == EMPTY {
+                return None;
+            }
+            self.at = (self.at + 1) & self.mask;
+            if bucket ^ self.tag <= self.mask {
+                return Some((bucket ^ self.tag) as usize);
+            }
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! The entries of one shard, in columns that share their slots.
+//!
+//! The slots have no gaps: the last entry moves into the place of one that is removed.
+
+use std::{
+    any::Any,
+    sync::{Arc, atomic::AtomicU32},
+};
+
+use smallvec::SmallVec;
+
+use super::{
+    column,
+    eviction::Queues,
+    expiry::Expiry,
+    index::Index,
+    pairs::{AnyPair, Pair, Pairs, TypedPairs},
+};
+use crate::{
+    base::{clock::Time, key::AnyKey},
+    config::Life,
+    l1::{dependencies::Node, entry::Entry},
+};
+
+/// Further keys are not stored, so that a poor `Hash` can't make a lookup slow.
+const MOST_WITH_ONE_HASH: usize = 4;
+
+/// What it takes to judge an entry. A plain hit reads none of it.
+pub(crate) struct Meta {
+    pub life: Life,
+    /// When the load ended, or the L2 read was sent.
+    pub known_good: Time,
+    pub leaves_at: Time,
+    /// The place in order at which its flight began.
+    pub born: u64,
+    pub node: Option<Arc<Node>>,
+}
+
+/// What only a cache with `weigh` or `audit` keeps for each entry.
+struct Extra {
+    weight: u64,
+    /// The age, in milliseconds, at which an audit last found the value right.
+    verified: AtomicU32,
+}
+
+/// An entry that is about to go into a shard, or has just left one.
+pub(crate) struct Row {
+    pub(super) hash: u32,
+    pub(super) pair: AnyPair,
+    pub meta: Meta,
+    pub(super) weight: u64,
+    pub(super) bytes: u32,
+}
+
+/// Dropping a row runs the user's code, so rows wait here until every lock is released.
+pub(super) type Removed = SmallVec<[Row; 1]>;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Size {
+    pub entries: u64,
+    pub weight: u64,
+    pub bytes: u64,
+}
+
+/// In this order, so that what a hit reads is side by side.
+#[repr(C)]
+pub(crate) struct Shard {
+    /// No entry was born before this place in order.
+    pub(super) cleared: u64,
+    pairs: Box<dyn Pairs>,
+    index: Index,
+    /// Entries born before this place in order are due to be swept.
+    clearing: u64,
+    metas: Vec<Meta>,
+    bytes: Vec<u32>,
+    extras: Option<Vec<Extra>>,
+    queues: Queues,
+    expiry: Expiry,
+    pub(super) size: Size,
+}
+
+impl Shard {
+    pub(super) fn new(pairs: Box<dyn Pairs>, has_extras: bool) -> Self {
+        Self {
+            cleared: 0,
+            pairs,
+            index: Index::default(),
+            clearing: 0,
+            metas: Vec::new(),
+            bytes: Vec::new(),
+            extras: has_extras.then(Vec::new),
+            queues: Queues::new(),
+            expiry: Expiry::new(),
+            size: Size::default(),
+        }
+    }
+
+    /// The slot and the pair whose key `matches`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn get<K: 'static, V: 'static>(
+        &self,
+        hash: u64,
+        matches: impl Fn(&K) -> bool,
+    ) -> Option<(usize, &Pair<K, V>)> {
+        let pairs: &dyn Any = &*self.pairs;
+        let TypedPairs(pairs) = pairs.downcast_ref()?;
+        for slot in self.index.probe(hash as u32) {
+            if matches(&pairs[slot].key) {
+                return Some((slot, &pairs[slot]));
+            }
+        }
+        None
+    }
+
+    pub fn slot_of(&self, key: &AnyKey) -> Option<usize> {
+        let mut slots = self.index.probe(key.hash as u32);
+        slots.find(|&slot| self.pairs.has_key(slot, key))
+    }
+
+    pub(super) fn slot_of_born(&self, hash: u32, born: u64) -> Option<usize> {
+        let mut slots = self.index.slots(hash);
+        slots.find(|&slot| self.metas[slot].born == born)
+    }
+
+    pub fn meta(&self, slot: usize) -> &Meta {
+        &self.metas[slot]
+    }
+
+    /// A copy of the entry, which counts as a use of it.
+    pub fn entry(&self, slot: usize) -> Entry {
+        self.pairs.stamp(slot).mark_used();
+        let meta = &self.metas[slot];
+        Entry {
+            value: self.pairs.value(slot),
+            life: meta.life,
+            known_good: meta.known_good,
+            node: meta.node.clone(),
+        }
+    }
+
+    pub fn verified(&self, slot: usize) -> Option<&AtomicU32> {
+        Some(&self.extras.as_ref()?[slot].verified)
+    }
+
+    /// Whether [`push`](Self::push) may take the row.
+    pub(super) fn admits(&self, row: &Row) -> bool {
+        row.meta.born >= self.clearing && self.index.slots(row.hash).count() < MOST_WITH_ONE_HASH
+    }
+
+    /// The shard has no entry with this key.
+    pub(super) fn push(&mut self, row: Row, is_replacement: bool) {
+        let (slot, weight) = (self.metas.len(), row.weight);
+        self.size.entries += 1;
+        self.size.weight += weight;
+        self.size.bytes += u64::from(row.bytes);
+        self.pairs.push(row.pair);
+        self.index.push(row.hash);
+        column::push(&mut self.metas, row.meta);
+        column::push(&mut self.bytes, row.bytes);
+        if let Some(extras) = &mut self.extras {
+            let verified = AtomicU32::new(0);
+            column::push(extras, Extra { weight, verified });
+        }
+        let take_used = |slot| self.pairs.stamp(slot).take_used();
+        self.queues.push(row.hash, is_replacement, &take_used);
+        self.expiry.note(slot, self.due(slot));
+    }
+
+    pub(super) fn remove(&mut self, slot: usize) -> Row {
+        let extras = self.extras.as_mut();
+        let row = Row {
+            hash: self.index.hash(slot),
+            pair: self.pairs.swap_remove(slot),
+            meta: column::swap_remove(&mut self.metas, slot),
+            weight: extras.map_or(1, |extras| column::swap_remove(extras, slot).weight),
+            bytes: column::swap_remove(&mut self.bytes, slot),
+        };
+        self.index.swap_remove(slot);
+        self.queues.swap_remove(slot);
+        if slot < self.metas.len() {
+            self.expiry.note(slot, self.due(slot));
+        }
+        self.size.entries -= 1;
+        self.size.weight -= row.weight;
+        self.size.bytes -= u64::from(row.bytes);
+        row
+    }
+
+    /// Removes the entry that is least likely to be used, other than the one born at `spared`.
+    pub(super) fn evict(&mut self, spared: Option<(u32, u64)>) -> Option<Row> {
+        let spared = spared.and_then(|(hash, born)| self.slot_of_born(hash, born));
+        let take_used = |slot| self.pairs.stamp(slot).take_used();
+        let slot = self.queues.victim(spared, &take_used)?;
+        self.queues.remember(slot, self.index.hash(slot));
+        Some(self.remove(slot))
+    }
+
+    /// Removes a few of the entries that have expired or were born before `invalidated`. Returns
+    /// whether there may be more.
+    pub(super) fn sweep(&mut self, now: Time, invalidated: u64, removed: &mut Removed) -> bool {
+        if self.clearing < invalidated {
+            self.clearing = invalidated;
+            self.expiry.make_all_due();
+        }
+        let Some(slots) = self.expiry.take_due(now, self.metas.len()) else {
+            self.cleared = self.clearing;
+            return false;
+        };
+        for slot in slots.rev() {
+            match self.due(slot) {
+                due if due <= now => removed.push(self.remove(slot)),
+                due => self.expiry.note(slot, due),
+            }
+        }
+        true
+    }
+
+    /// Moves every entry to one of `count` new shards, where it keeps its queue.
+    pub(super) fn split(&mut self, count: usize, place: impl Fn(u32) -> usize) -> Vec<Self> {
+        let empty = |_| Self {
+            cleared: self.cleared,
+            clearing: self.clearing,
+            ..Self::new(self.pairs.empty(), self.extras.is_some())
+        };
+        let mut shards: Vec<_> = (0..count).map(empty).collect();
+        while let Some((slot, is_in_main)) = self.queues.first() {
+            let row = self.remove(slot);
+            shards[place(row.hash)].push(row, is_in_main);
+        }
+        shards
+    }
+
+    /// There is nothing to sweep before this time.
+    pub(super) fn next_sweep(&self) -> Time {
+        self.expiry.first()
+    }
+
+    fn due(&self, slot: usize) -> Time {
+        let meta = &self.metas[slot];
+        match meta.born < self.clearing {
+            true => Time(0),
+            false => meta.leaves_at,
+        }
+    }
+}

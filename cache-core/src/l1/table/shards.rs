@@ -1,0 +1,197 @@
+//! Which shard an entry is in, and the size of them all.
+//!
+//! A table starts with one shard, so that a small cache is cheap and evicts in one order. It splits
+//! once, when it has seen enough entries to tell how many its capacity will hold.
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use super::{
+    lock::{Locks, ReadGuard, WriteGuard},
+    memory::Memory,
+    pairs::{AnyPair, Pairs, Stamp},
+    shard::{Shard, Size},
+};
+use crate::base::{key::AnyKey, value::AnyValue};
+
+/// A full table has at least this many entries for each shard.
+const ENTRIES_PER_SHARD: u64 = 1024;
+const MOST_SHARDS: u64 = 256;
+
+pub(super) struct Shards {
+    split: OnceLock<Locks<Shard>>,
+    first: Locks<Shard>,
+    /// It stays empty, and knows the types.
+    pairs: Box<dyn Pairs>,
+    totals: Totals,
+}
+
+/// Writers change it, so it stays off the cache lines that hits read.
+#[repr(align(64))]
+struct Totals {
+    entries: AtomicU64,
+    weight: AtomicU64,
+    bytes: AtomicU64,
+    memory: Option<Arc<Memory>>,
+}
+
+/// A shard that is locked for writing. What changes is added to the totals as it is unlocked.
+pub(super) struct Writer<'a> {
+    shard: WriteGuard<'a, Shard>,
+    before: Size,
+    totals: &'a Totals,
+}
+
+impl Shards {
+    pub fn new(pairs: Box<dyn Pairs>, has_extras: bool, memory: Option<Arc<Memory>>) -> Self {
+        Self {
+            split: OnceLock::new(),
+            first: Locks::new(vec![Shard::new(pairs.empty(), has_extras)]),
+            pairs,
+            totals: Totals {
+                entries: AtomicU64::new(0),
+                weight: AtomicU64::new(0),
+                bytes: AtomicU64::new(0),
+                memory,
+            },
+        }
+    }
+
+    pub fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize, usize) {
+        self.pairs.pair(key, value, stamp)
+    }
+
+    #[inline]
+    fn locks(&self) -> &Locks<Shard> {
+        self.split.get().unwrap_or(&self.first)
+    }
+
+    pub fn count(&self) -> usize {
+        self.locks().len()
+    }
+
+    /// During the split, this may give the first shard after it was emptied.
+    #[inline]
+    pub fn read_for_hit(&self, hash: u32, thread: usize) -> ReadGuard<'_, Shard> {
+        let locks = self.locks();
+        match locks.try_handle(place(hash, locks.len()), thread) {
+            Some(shard) => shard,
+            None => self.read(hash, Some(thread)),
+        }
+    }
+
+    #[cold]
+    pub fn read(&self, hash: u32, thread: Option<usize>) -> ReadGuard<'_, Shard> {
+        self.lock(|locks| locks.read(place(hash, locks.len()), thread))
+    }
+
+    pub fn write(&self, hash: u32) -> Writer<'_> {
+        let shard = self.lock(|locks| locks.write(place(hash, locks.len())));
+        Writer {
+            before: shard.size,
+            shard,
+            totals: &self.totals,
+        }
+    }
+
+    /// Tries again if the table split while this waited for the first shard.
+    fn lock<'a, Guard>(&'a self, lock: impl Fn(&'a Locks<Shard>) -> Guard) -> Guard {
+        loop {
+            let locks = self.locks();
+            let guard = lock(locks);
+            if std::ptr::eq(locks, self.locks()) {
+                return guard;
+            }
+        }
+    }
+
+    pub fn size(&self) -> Size {
+        Size {
+            entries: self.totals.entries.load(Relaxed),
+            weight: self.totals.weight.load(Relaxed),
+            bytes: self.totals.bytes.load(Relaxed),
+        }
+    }
+
+    /// Splits the first shard, if it is time to.
+    pub fn split(&self, capacity: u64) {
+        let is_due = |entries| self.split.get().is_none() && entries >= 2 * ENTRIES_PER_SHARD;
+        if !is_due(self.size().entries) {
+            return;
+        }
+        let mut first = self.first.write(0);
+        let Size {
+            entries, weight, ..
+        } = first.size;
+        if !is_due(entries) {
+            return;
+        }
+        let expected = capacity / (weight / entries);
+        let count = 1 << (expected / ENTRIES_PER_SHARD).clamp(2, MOST_SHARDS).ilog2();
+        let shards = first.split(count, |hash| place(hash, count));
+        self.split.get_or_init(|| Locks::new(shards));
+    }
+}
+
+/// The index uses the low bits of the hash, so this uses the high ones.
+#[inline]
+fn place(hash: u32, shards: usize) -> usize {
+    (hash >> 24) as usize & (shards - 1)
+}
+
+/// A hash that leads to the shard with this number. Higher numbers wrap around.
+pub(super) fn hash_of_shard(number: usize) -> u32 {
+    (number as u32) << 24
+}
+
+impl Writer<'_> {
+    /// The weight of the whole table, with what has changed here.
+    pub fn total_weight(&self) -> u64 {
+        self.totals.weight.load(Relaxed) + self.size.weight - self.before.weight
+    }
+}
+
+impl Deref for Writer<'_> {
+    type Target = Shard;
+
+    fn deref(&self) -> &Shard {
+        &self.shard
+    }
+}
+
+impl DerefMut for Writer<'_> {
+    fn deref_mut(&mut self) -> &mut Shard {
+        &mut self.shard
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        // An insert that evicts an entry like itself changes no total, and so writes to none.
+        let change = |total: &AtomicU64, before: u64, after: u64| {
+            if before != after {
+                total.fetch_add(after.wrapping_sub(before), Relaxed);
+            }
+        };
+        let (totals, before, after) = (self.totals, self.before, self.size);
+        change(&totals.entries, before.entries, after.entries);
+        change(&totals.weight, before.weight, after.weight);
+        change(&totals.bytes, before.bytes, after.bytes);
+        if let Some(memory) = &totals.memory {
+            change(&memory.used, before.bytes, after.bytes);
+        }
+    }
+}
+
+impl Drop for Totals {
+    fn drop(&mut self) {
+        if let Some(memory) = &self.memory {
+            memory.used.fetch_sub(*self.bytes.get_mut(), Relaxed);
+        }
+    }
+}
