@@ -2,13 +2,15 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use cache_core::{
     Error,
-    l2::{L2, Settings},
+    l2::{L2, Settings, background},
 };
 
 use crate::{
     keys::Keys,
-    net::{Deployment, Router, Tls},
+    namespace::Namespace,
+    net::{Certificates, Context, Deployment, Fault, Provider, Router},
     store::Store,
+    upkeep,
 };
 
 /// Makes Redis the second tier of the current instance, with the default settings.
@@ -37,7 +39,8 @@ pub struct Builder {
     namespace: String,
     settings: Settings,
     replica_lag: Option<Duration>,
-    tls: Tls,
+    tls: Certificates,
+    credentials: Option<Provider>,
 }
 
 impl Builder {
@@ -54,18 +57,20 @@ impl Builder {
             namespace: namespace.as_ref().into(),
             settings: Settings::default(),
             replica_lag: None,
-            tls: Tls::default(),
+            tls: Certificates::default(),
+            credentials: None,
         }
     }
 
-    /// The most that Redis may cost one call, 250 ms by default. A server that takes longer to
-    /// answer counts as down.
+    /// The most that Redis may cost one call, 250 ms by default. A server that is silent for
+    /// that long counts as down. Waiting behind the instance's own requests does not count.
     pub fn time_budget(mut self, budget: Duration) -> Self {
         self.settings.time_budget = budget;
         self
     }
 
     /// How long an instance that is cut off from Redis trusts an L1 entry, 5 s by default.
+    /// Heartbeats come four times in this span.
     pub fn max_lag(mut self, lag: Duration) -> Self {
         self.settings.max_lag = lag;
         self
@@ -84,7 +89,36 @@ impl Builder {
         self
     }
 
-    /// Trusts these PEM certificates instead of the system's.
+    /// Logs in with the user and the password that `provider` gives, for credentials that expire.
+    /// The URL must have no login of its own. An empty user is the default one.
+    ///
+    /// It is called on the cache's own thread for each new connection, which is every few seconds.
+    /// So it must not block, and should reuse a token while that is valid. Its error is logged, and
+    /// counts as Redis being unreachable.
+    ///
+    /// ```no_run
+    /// # async fn current_token() -> std::io::Result<String> { Ok(String::new()) }
+    /// # async fn start() -> Result<(), cache_core::Error> {
+    /// cache_redis::Builder::new("rediss://cache.example.com", "shop")
+    ///     .credentials(|| async { current_token().await.map(|token| ("shop".into(), token)) })
+    ///     .install()
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn credentials<F, E>(mut self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(String, String), E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.credentials = Some(Arc::new(move || {
+            let provided = provider();
+            Box::pin(async move { provided.await.map_err(Into::into) })
+        }));
+        self
+    }
+
+    /// Trusts these PEM certificates instead of the system's: authorities, or a server's own
+    /// self-signed one.
     #[cfg(feature = "tls")]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.tls.ca = Some(pem.into());
@@ -102,7 +136,8 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// A malformed URL or setting, refused credentials or certificates, or a second `install`.
+    /// A malformed URL or setting, refused credentials or certificates, a server that refuses
+    /// a command which invalidations need, or a second `install`.
     /// An unreachable Redis is no error: the cache runs on L1 and keeps trying.
     pub async fn install(self) -> Result<(), Error> {
         let instance = cache_core::Instance::current();
@@ -128,10 +163,21 @@ impl Builder {
                 "the time budget is zero: Redis could never answer",
             ));
         }
-        let deployment = Deployment::parse(&self.url, &self.tls)?;
+        let mut deployment = Deployment::parse(&self.url, &self.tls)?;
+        if let Some(provider) = self.credentials.clone() {
+            deployment.provide_login(provider)?;
+        }
         let keys = Keys::new(&self.namespace);
-        let router = Router::start(deployment, self.settings.time_budget, &keys.log()).await?;
-        Ok(Arc::new(Store::new(router, keys)))
+        let context = Context::new(&self.settings, keys.log().to_string());
+        let (router, fault) = Router::start(deployment, context).await;
+        if let Some(fault) = fault.filter(Fault::is_misconfiguration) {
+            return Err(Error::invalid(fault));
+        }
+        let namespace = Arc::new(Namespace::new(router, keys));
+        let started = background().spawn(upkeep::start(Arc::clone(&namespace)));
+        started.await.map_err(Error::unavailable)??;
+        namespace.warm_up().await;
+        Ok(Arc::new(Store::new(namespace)))
     }
 }
 

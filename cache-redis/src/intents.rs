@@ -7,9 +7,9 @@ use cache_core::{
 
 use crate::{
     log::{describe, target},
+    namespace::Namespace,
     net::{Deadline, Request},
     scripts::{self, millis},
-    store::Namespace,
 };
 
 impl Namespace {
@@ -38,24 +38,15 @@ impl Namespace {
         let keys = self.keys.intents();
         let mut exists = Request::new(keys[0].slot, redis::cmd("EXISTS"));
         exists.arg(&keys[..]);
-        if self
-            .router
-            .send_one(exists, deadline)
-            .await?
-            .parse::<u8>()?
-            == 0
-        {
+        if self.query::<u8>(exists, deadline).await? == 0 {
             return Ok(Vec::new());
         }
-        let reply = self
-            .router
-            .send_one(self.intents_request("take"), deadline)
-            .await?;
+        let overdue: Vec<_> = self.query(self.intents_request("take"), deadline).await?;
         let intent = |(id, targets): (u64, Vec<u8>)| Intent {
             id,
             targets: decode(&targets).unwrap_or_else(|| vec![Target::Namespace]),
         };
-        Ok(reply.parse::<Vec<_>>()?.into_iter().map(intent).collect())
+        Ok(overdue.into_iter().map(intent).collect())
     }
 
     fn intents_request(&self, action: &str) -> Request {

@@ -9,10 +9,10 @@ use cache_core::{
 use redis::{FromRedisValue, ToRedisArgs};
 
 use crate::{
-    log::{Record, StreamId},
-    net::{Deadline, Request},
+    namespace::Namespace,
+    net::{Deadline, Priority, Request},
     scripts::{self, millis},
-    store::Namespace,
+    stream::{Record, StreamId},
     versions::{format_token, new_token},
 };
 
@@ -34,17 +34,18 @@ impl Journal {
         );
         request
             .arg(action)
-            .arg(format_token(new_token()))
+            // It may name a consumer group, which on Kvrocks can't start with a digit.
+            .arg(format_token(new_token() | 0xe << 60))
             .arg(arguments);
         request
     }
 
     async fn send<T: FromRedisValue>(&self, request: Request) -> Result<T, Error> {
-        let router = &self.namespace.router;
-        Ok(router
-            .send_one(request, Deadline::after(router.patience()))
-            .await?
-            .parse()?)
+        let deadline = Deadline::after(self.namespace.router.context.background_timeout());
+        Ok(self
+            .namespace
+            .query(request.with_priority(Priority::Finishing), deadline)
+            .await?)
     }
 }
 

@@ -1,10 +1,17 @@
 //! The names of keys, and their Cluster slots.
 
-use std::{borrow::Cow, io::Write};
+use std::{
+    borrow::Cow,
+    fmt,
+    io::Write,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use redis::{RedisWrite, ToRedisArgs};
 
 use crate::versions::Version;
+
+pub const SLOTS: u16 = 16_384;
 
 /// The keys of one namespace. An entry and its lease have a slot of their own; all else shares
 /// the namespace's, so that one script can reach it.
@@ -14,6 +21,7 @@ pub struct Keys {
     /// `shop:{shop}:`
     control: String,
     control_slot: u16,
+    escapes_braces: AtomicBool,
 }
 
 /// A key, kept in parts so that it is written only into its command.
@@ -29,6 +37,7 @@ impl Keys {
             entries: format!("{namespace}:{{"),
             control: format!("{namespace}:{{{namespace}}}:"),
             control_slot: slot(&namespace),
+            escapes_braces: false.into(),
         }
     }
 
@@ -56,9 +65,37 @@ impl Keys {
     pub fn version<'a>(&'a self, version: Version<'a>) -> Key<'a> {
         match version {
             Version::Namespace => self.of_namespace("version", ""),
-            Version::Function(name) => self.of_namespace("fn:", name),
-            Version::Tag(tag) => self.of_namespace("tag:", tag),
+            Version::Function(name) => self.of_namespace("fn:", self.name(name)),
+            Version::Tag(tag) => self.of_namespace("tag:", self.name(tag)),
             Version::Key(id) => self.of_namespace("key:", escape(id)),
+        }
+    }
+
+    pub fn histories(&self) -> Key<'_> {
+        self.of_namespace("histories", "")
+    }
+
+    /// A key that is never written.
+    pub fn absent(&self) -> Key<'_> {
+        self.of_namespace("absent", "")
+    }
+
+    /// A key that is in the namespace's slot only if its first pair of braces chooses the slot.
+    pub fn with_braces(&self) -> Key<'_> {
+        self.of_namespace("absent", "{a}")
+    }
+
+    /// For a server that chooses a slot by the last pair of braces. Elsewhere, tags and functions
+    /// keep their names as they are, which other builds and programs rely on.
+    pub fn escape_braces(&self) {
+        self.escapes_braces.store(true, Relaxed);
+    }
+
+    fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        if self.escapes_braces.load(Relaxed) && name.contains(['{', '}']) {
+            escape(name)
+        } else {
+            name.into()
         }
     }
 
@@ -81,6 +118,12 @@ impl Keys {
 impl Key<'_> {
     pub fn len(&self) -> usize {
         self.parts.iter().map(|part| part.len()).sum()
+    }
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.parts.iter().try_for_each(|part| f.write_str(part))
     }
 }
 
@@ -110,5 +153,5 @@ fn escape(text: &str) -> Cow<'_, str> {
 }
 
 fn slot(hash_tag: &str) -> u16 {
-    crc16::State::<crc16::XMODEM>::calculate(hash_tag.as_bytes()) % crate::net::SLOTS
+    crc16::State::<crc16::XMODEM>::calculate(hash_tag.as_bytes()) % SLOTS
 }

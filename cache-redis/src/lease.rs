@@ -1,16 +1,19 @@
 //! Claims, updates and deletes leases.
 
-use std::iter;
+use std::{iter, sync::atomic::Ordering::Relaxed};
 
 use cache_core::l2::{Claim, Claimed, LEASE_LIFE, LeaseAction, LeaseUpdate, MAX_TARGETS, Replies};
 
 use crate::{
-    net::{Deadline, Fault, Reply, Request},
+    namespace::Namespace,
+    net::{Deadline, Fault, Priority, Request, parse},
     scripts::{self, Script, millis},
     stamp::Tokens,
-    store::Namespace,
     versions::{MISSING, Versions, digest, new_token, stamp},
 };
+
+/// A script with this many takes about a millisecond.
+const RENEWALS_PER_SCRIPT: usize = 250;
 
 // What `claim.lua` returns, other than a count of failures.
 const GRANTED: i64 = -1;
@@ -47,14 +50,16 @@ impl Namespace {
             .max()
             .unwrap_or_default();
         let parts = listed.chunks(MAX_TARGETS).zip(proposed.chunks(MAX_TARGETS));
-        let creations =
-            parts.map(|(versions, tokens)| self.versions_request(versions, Some((tokens, life))));
+        let creations = parts.map(|(versions, tokens)| {
+            self.versions_request(versions, Some((tokens, life)))
+                .with_priority(Priority::Starting)
+        });
         let created = creations.len();
         let leases = claims
             .iter()
             .zip(&guesses)
             .map(|(claim, guess)| self.lease_request(claim, guess, "guess"));
-        let mut replies = self.router.send(creations.chain(leases), deadline).await;
+        let mut replies = self.send(creations.chain(leases), deadline).await;
         let Tokens { tokens, log_end } = match Tokens::parse(replies.drain(..created), listed.len())
         {
             Ok(confirmed) => confirmed,
@@ -91,10 +96,7 @@ impl Namespace {
         let requests = unsettled
             .iter()
             .map(|&index| self.lease_request(&claims[index], &tokens[index], "replace"));
-        for (&index, reply) in unsettled
-            .iter()
-            .zip(self.router.send(requests, deadline).await)
-        {
+        for (&index, reply) in unsettled.iter().zip(self.send(requests, deadline).await) {
             replies[index] = reply;
         }
 
@@ -117,27 +119,80 @@ impl Namespace {
         answers.collect()
     }
 
+    /// Renewals that stand side by side share a script, where one may span slots.
     pub async fn update_leases(
         &self,
         updates: &[LeaseUpdate],
         deadline: Deadline,
     ) -> Replies<bool> {
-        let requests = updates.iter().map(|settle| {
-            let mut request = self.entry_script(&scripts::SETTLE, &settle.address.id);
-            request.arg(settle.token).arg(millis(LEASE_LIFE));
-            match &settle.action {
-                LeaseAction::Store {
-                    entry,
-                    expires_after,
-                } => request.arg("store").arg(millis(*expires_after)).arg(entry),
-                LeaseAction::Remove => request.arg("remove"),
-                LeaseAction::Fail => request.arg("fail"),
-                LeaseAction::Release => request.arg("release"),
-                LeaseAction::Renew { lock } => request.arg("renew").arg(millis(*lock)),
+        let is_renewal = |update: &LeaseUpdate| matches!(update.action, LeaseAction::Renew { .. });
+        let most = if self.may_span_slots.load(Relaxed) {
+            RENEWALS_PER_SCRIPT
+        } else {
+            1
+        };
+        let runs = updates.chunk_by(|a, b| is_renewal(a) && is_renewal(b));
+        let groups: Vec<_> = runs.flat_map(|run| run.chunks(most)).collect();
+        let requests = groups.iter().map(|group| self.update_request(group));
+        let answers = self.router.send(requests, deadline).await;
+
+        let mut replies = Vec::with_capacity(updates.len());
+        for (group, answer) in groups.iter().zip(answers) {
+            let held = answer.and_then(|answer| parse::<Vec<bool>>(answer.value));
+            let reply = |index: usize| match &held {
+                Ok(held) => held
+                    .get(index)
+                    .copied()
+                    .ok_or_else(|| Fault::unexpected_reply().into()),
+                Err(fault) => Err(fault.clone().into()),
             };
-            request
-        });
-        parse_each(self.router.send(requests, deadline).await)
+            replies.extend((0..group.len()).map(reply));
+        }
+        replies
+    }
+
+    /// For some renewals, or one update of another kind.
+    fn update_request(&self, updates: &[LeaseUpdate]) -> Request {
+        let LeaseUpdate {
+            address,
+            token,
+            action,
+        } = &updates[0];
+        let name = match action {
+            LeaseAction::Renew { .. } => return self.renew_request(updates),
+            LeaseAction::Store { .. } => "store",
+            LeaseAction::Remove => "remove",
+            LeaseAction::Fail => "fail",
+            LeaseAction::Release => "release",
+        };
+        let mut request = self.entry_script(&scripts::END_LEASE, &address.id);
+        request.arg((token, millis(LEASE_LIFE), name));
+        if let LeaseAction::Store {
+            entry,
+            expires_after,
+        } = action
+        {
+            let sizes = &self.router.context.sizes;
+            sizes.learn(sizes.hint(&address.function), 1, entry.len());
+            let trailer = self.trailer(self.keys.entry(&address.id).slot);
+            request.arg(millis(*expires_after)).arg(entry).arg(trailer);
+        }
+        request.with_priority(Priority::Finishing)
+    }
+
+    fn renew_request(&self, updates: &[LeaseUpdate]) -> Request {
+        let keys: Vec<_> = updates
+            .iter()
+            .map(|update| self.keys.lease(&update.address.id))
+            .collect();
+        let mut request = Request::script(&scripts::RENEW, &keys);
+        request.arg(millis(LEASE_LIFE));
+        for update in updates {
+            if let LeaseAction::Renew { lock } = update.action {
+                request.arg(update.token).arg(millis(lock));
+            }
+        }
+        request.with_priority(Priority::Renewing)
     }
 
     pub async fn delete(&self, ids: &[String], deadline: Deadline) -> Replies<()> {
@@ -153,7 +208,8 @@ impl Namespace {
             }
             request
         });
-        let replies = parse_each(self.router.send(requests, deadline).await);
+        let answers = self.router.send(requests, deadline).await;
+        let replies = answers.into_iter().map(|answer| Ok(answer.map(drop)?));
         let each = groups
             .zip(replies)
             .flat_map(|(ids, reply)| iter::repeat_n(reply, ids.len()));
@@ -169,20 +225,16 @@ impl Namespace {
             .arg(digest(tokens));
         request
             .arg(seen.get(..Claim::HEAD).unwrap_or(seen))
-            .arg(Claim::HEAD);
+            .arg(Claim::HEAD)
+            .arg(self.trailer_len());
         request
             .arg(millis(claim.lock))
             .arg(claim.max_failures)
             .arg(millis(LEASE_LIFE));
-        request
+        request.with_priority(Priority::Starting)
     }
 
     fn entry_script(&self, script: &'static Script, id: &str) -> Request {
         Request::script(script, &[self.keys.entry(id), self.keys.lease(id)])
     }
-}
-
-fn parse_each<T: redis::FromRedisValue>(replies: Vec<Result<Reply, Fault>>) -> Replies<T> {
-    let replies = replies.into_iter();
-    replies.map(|reply| Ok(reply?.parse()?)).collect()
 }

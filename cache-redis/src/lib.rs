@@ -9,17 +9,25 @@
 //! [`Builder`] has the settings and the forms of URL. The cargo feature `tls` adds `rediss://`.
 
 mod builder;
+mod follower;
+mod history;
 mod intents;
 mod journal;
 mod keys;
 mod lease;
+mod lineage;
 mod log;
 mod merge;
+mod namespace;
 mod net;
 mod read;
 mod scripts;
+mod self_test;
 mod stamp;
 mod store;
+mod stream;
+mod trailer;
+mod upkeep;
 mod versions;
 
 pub use builder::{Builder, install};

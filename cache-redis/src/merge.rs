@@ -9,7 +9,7 @@ use cache_core::{
 use parking_lot::Mutex;
 use tokio::{runtime, sync::oneshot};
 
-use crate::{net::Deadline, store::Namespace};
+use crate::{namespace::Namespace, net::Deadline};
 
 const MOST_READS: usize = 64;
 
@@ -17,15 +17,15 @@ const MOST_READS: usize = 64;
 pub struct Merger {
     /// Each read in progress holds a clone.
     readers: Arc<()>,
-    boarding: Mutex<Vec<(Lane, Weak<Slot>)>>,
+    open: Mutex<Vec<(Lane, Weak<OpenBatch>)>>,
 }
 
 /// Reads merge within a runtime, which has its own connections, and within a shard, so that they
 /// never wait for another's.
 type Lane = (runtime::Id, Option<usize>, Check);
 
-/// Empty once its batch has left.
-type Slot = Mutex<Option<Batch>>;
+/// Empty once it has been sent.
+type OpenBatch = Mutex<Option<Batch>>;
 
 struct Batch {
     addresses: Vec<Arc<Address>>,
@@ -44,8 +44,8 @@ impl Merger {
         let reader = Arc::clone(&self.readers);
         let is_alone = Arc::strong_count(&reader) == 2;
         match addresses {
-            // A batch has the earliest deadline of its reads, so a hurried one stays out.
-            [address] if !is_alone && namespace.router.is_ample(deadline) => {
+            // A batch has the least time limit of its reads, so a hurried one stays out.
+            [address] if !is_alone && namespace.router.context.is_ample(deadline.limit) => {
                 let reply = self.join(namespace, address, check, deadline).await;
                 vec![
                     reply.unwrap_or_else(|_| {
@@ -74,17 +74,17 @@ impl Merger {
         );
         let (reader, reply) = oneshot::channel();
 
-        let mut boarding = self.boarding.lock();
-        if let Some(slot) = boarding
+        let mut open = self.open.lock();
+        if let Some(batch) = open
             .iter()
             .find(|(other, _)| *other == lane)
-            .and_then(|(_, slot)| slot.upgrade())
-            && let Some(batch) = &mut *slot.lock()
+            .and_then(|(_, batch)| batch.upgrade())
+            && let Some(batch) = &mut *batch.lock()
             && batch.readers.len() < MOST_READS
         {
             batch.addresses.push(Arc::clone(address));
             batch.readers.push(reader);
-            batch.deadline = batch.deadline.min(deadline);
+            batch.deadline.limit = batch.deadline.limit.min(deadline.limit);
             return reply;
         }
         let batch = Batch {
@@ -92,19 +92,19 @@ impl Merger {
             readers: vec![reader],
             deadline,
         };
-        let slot = Arc::new(Mutex::new(Some(batch)));
-        boarding.retain(|(other, slot)| *other != lane && slot.strong_count() > 0);
-        boarding.push((lane, Arc::downgrade(&slot)));
-        drop(boarding);
-        runtime.spawn(depart(Arc::clone(namespace), check, slot));
+        let batch = Arc::new(Mutex::new(Some(batch)));
+        open.retain(|(other, batch)| *other != lane && batch.strong_count() > 0);
+        open.push((lane, Arc::downgrade(&batch)));
+        drop(open);
+        runtime.spawn(send(Arc::clone(namespace), check, batch));
         reply
     }
 }
 
-async fn depart(namespace: Arc<Namespace>, check: Check, slot: Arc<Slot>) {
+async fn send(namespace: Arc<Namespace>, check: Check, batch: Arc<OpenBatch>) {
     // Lets the tasks that are ready to run join, and waits for nothing else.
     tokio::task::yield_now().await;
-    let Some(batch) = slot.lock().take() else {
+    let Some(batch) = batch.lock().take() else {
         return;
     };
     let snapshots = namespace

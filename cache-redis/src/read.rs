@@ -1,17 +1,24 @@
 //! Reads entries with their versions in one round trip.
 
-use std::{iter, sync::Arc, time::Duration};
+use std::{iter, ops::Range, sync::Arc};
 
-use cache_core::l2::{Address, Check, Position, Replies, Snapshot};
+use cache_core::l2::{Address, Check, MAX_TARGETS, Position, Replies, Snapshot};
 use redis::{Cmd, Value};
 
 use crate::{
     keys::Key,
-    log::Record,
-    net::{Deadline, Fault, Reply, Request},
-    store::Namespace,
+    namespace::{Namespace, Reply},
+    net::{Deadline, Fault, Kind, Priority, Request, SizeHint},
+    stream::Record,
     versions::{MISSING, Versions, parse_token, stamp},
 };
+
+/// Redis does nothing else while it copies a reply, so one command reads about this many bytes.
+const COMMAND_BYTES: usize = 4 << 20;
+const COMMAND_ENTRIES: usize = 256;
+
+/// The keys of one `MGET`, and the size and number of the entries among them.
+type Group = (Range<usize>, Option<(SizeHint, usize)>);
 
 impl Namespace {
     pub async fn read(
@@ -32,78 +39,96 @@ impl Namespace {
                 .map(|version| self.keys.version(version)),
         );
 
-        let is_cluster = self.router.is_cluster();
-        let together = |a: &Key<'_>, b: &Key<'_>| !is_cluster || a.slot == b.slot;
-        let groups = || keys.chunk_by(together);
-        // One look at a server's clock serves all its entries, where `PTTL` takes a command for each.
-        let with_entries = keys[..count].chunk_by(together);
-        let clocks = with_entries.map(|group| Request::new(group[0].slot, redis::cmd("TIME")));
-        let requests = groups().map(mget).chain(clocks);
-        let last_message = (check == Check::VersionsAndLog).then(|| last_message(self.keys.log()));
-        let mut replies = self
-            .router
-            .send(requests.chain(last_message), deadline)
-            .await;
-        let log_end = (check == Check::VersionsAndLog)
-            .then(|| log_end(replies.pop()?.ok()?))
-            .flatten();
-        let mut clocks = replies.split_off(groups().count()).into_iter();
+        let groups = self.group(addresses, &keys);
+        let reads = groups
+            .iter()
+            .map(|(range, entries)| mget(&keys[range.clone()], *entries));
+        let last_message = (check == Check::VersionsAndLog).then(|| {
+            Request::on("XREVRANGE", &self.keys.log(), ("+", "-", "COUNT", 1))
+                .with_priority(Priority::Starting)
+        });
+        let mut replies = self.send(reads.chain(last_message), deadline).await;
+        let log_end = replies
+            .drain(groups.len()..)
+            .next()
+            .and_then(|reply| log_end(reply.ok()?));
 
-        let (mut entries, mut times) = (
-            Vec::with_capacity(keys.len()),
-            Vec::with_capacity(keys.len()),
-        );
-        for (group, reply) in groups().zip(replies) {
-            let now = clocks.next().and_then(|clock| time_of(&reply, clock));
-            times.extend(iter::repeat_n(now, group.len()));
-            spread(reply, group.len(), &mut entries);
-        }
-        let mut tokens = Vec::with_capacity(keys.len() - count);
-        let mut versions_history = 0;
-        for reply in entries.drain(count..) {
+        let mut found = Vec::with_capacity(keys.len());
+        for ((range, _), reply) in groups.into_iter().zip(replies) {
             match reply {
-                Ok(reply) => {
-                    tokens.push(parse_token(&reply.value));
-                    versions_history = reply.history;
+                // While their slot moves, the keys may be on two servers.
+                Err(fault)
+                    if fault.kind == Kind::Misrouted && range.len() > 1 && range.start >= count =>
+                {
+                    let singly = keys[range].chunks(1).map(|key| mget(key, None));
+                    let replies = Box::pin(self.send(singly, deadline)).await;
+                    replies
+                        .into_iter()
+                        .for_each(|reply| spread(reply, 1, &mut found));
                 }
-                Err(fault) => return vec![Err(fault.into()); count],
+                reply => spread(reply, range.len(), &mut found),
             }
         }
+        let (tokens, versions_history) = match tokens(found.drain(count..)) {
+            Ok(tokens) => tokens,
+            Err(fault) => return vec![Err(fault.into()); count],
+        };
 
-        let replies = addresses.iter().zip(entries).zip(times);
-        let snapshots = replies.map(|((address, entry), now)| {
-            let entry = entry?;
-            let history = entry.history;
-            let versions = versions
-                .as_ref()
-                .map_or_else(Vec::new, |versions| versions.pick(address, &tokens));
-            let stamp = (!versions.is_empty() && !versions.contains(&MISSING))
-                .then(|| stamp(&versions, history, versions_history));
-            let (entry, remaining) = unwrap(entry.value, now);
-            Ok(Snapshot {
-                entry,
-                remaining,
-                stamp,
-                versions,
+        let snapshots = addresses.iter().zip(found).map(|(address, entry)| {
+            let Reply {
+                value,
                 history,
-                log_end,
-            })
+                server_time,
+            } = entry?;
+            let mut snapshot = self.open_entry(value, history, server_time);
+            snapshot.log_end = log_end;
+            if let Some(versions) = &versions {
+                snapshot.versions = versions.pick(address, &tokens);
+                snapshot.stamp = (!snapshot.versions.contains(&MISSING))
+                    .then(|| stamp(&snapshot.versions, snapshot.history, versions_history));
+            }
+            Ok(snapshot)
         });
         snapshots.collect()
     }
+
+    /// Splits the keys, which are those of `addresses` and then versions, into commands.
+    fn group(&self, addresses: &[Arc<Address>], keys: &[Key<'_>]) -> Vec<Group> {
+        let (sizes, is_cluster) = (&self.router.context.sizes, self.router.is_cluster());
+        let mut groups: Vec<Group> = Vec::with_capacity(2);
+        for (index, key) in keys.iter().enumerate() {
+            let hint = addresses
+                .get(index)
+                .map(|address| sizes.hint(&address.function));
+            let fits = |(range, entries): &&mut Group| match (hint, entries) {
+                _ if is_cluster && keys[range.start].slot != key.slot => false,
+                (Some(hint), Some((other, count))) => {
+                    hint == *other
+                        && *count < COMMAND_ENTRIES
+                        && (count + 1) * sizes.guess(hint) <= COMMAND_BYTES
+                }
+                (_, Some(_)) if is_cluster => false,
+                _ => range.len() < MAX_TARGETS,
+            };
+            match groups.last_mut().filter(fits) {
+                Some((range, entries)) => {
+                    range.end += 1;
+                    entries
+                        .iter_mut()
+                        .for_each(|(_, count)| *count += usize::from(hint.is_some()));
+                }
+                None => groups.push((index..index + 1, hint.map(|hint| (hint, 1)))),
+            }
+        }
+        groups
+    }
 }
 
-fn mget(keys: &[Key<'_>]) -> Request {
+fn mget(keys: &[Key<'_>], entries: Option<(SizeHint, usize)>) -> Request {
     let size = "MGET".len() + keys.iter().map(Key::len).sum::<usize>();
     let mut command = Cmd::with_capacity(1 + keys.len(), size);
     command.arg("MGET").arg(keys);
-    Request::new(keys[0].slot, command)
-}
-
-fn last_message(log: Key<'_>) -> Request {
-    let mut request = Request::new(log.slot, redis::cmd("XREVRANGE"));
-    request.arg(log).arg(("+", "-", "COUNT", 1));
-    request
+    Request::new(keys[0].slot, command).reading(entries)
 }
 
 fn log_end(last_message: Reply) -> Option<Position> {
@@ -112,25 +137,19 @@ fn log_end(last_message: Reply) -> Option<Position> {
     Some(id.position(epoch))
 }
 
-/// Milliseconds by the clock of the server that sent `entries`, which a redirection may have changed.
-fn time_of(entries: &Result<Reply, Fault>, clock: Result<Reply, Fault>) -> Option<u64> {
-    let history = entries.as_ref().ok()?.history;
-    let clock = clock.ok().filter(|clock| clock.history == history)?;
-    let (seconds, micros): (u64, u64) = clock.parse().ok()?;
-    Some(seconds.saturating_mul(1000).saturating_add(micros / 1000))
-}
-
-/// The entry and its remaining life. `settle.lua` has put its expiry behind it.
-fn unwrap(stored: Value, now: Option<u64>) -> (Vec<u8>, Duration) {
-    let Value::BulkString(mut bytes) = stored else {
-        return Default::default();
-    };
-    let Some((entry, expiry)) = bytes.split_last_chunk() else {
-        return Default::default();
-    };
-    let remaining = now.map_or(0, |now| u64::from_le_bytes(*expiry).saturating_sub(now));
-    bytes.truncate(entry.len());
-    (bytes, Duration::from_millis(remaining))
+/// The tokens of versions, and their one history.
+fn tokens(
+    replies: impl ExactSizeIterator<Item = Result<Reply, Fault>>,
+) -> Result<(Vec<u64>, u64), Fault> {
+    let (mut tokens, mut history) = (Vec::with_capacity(replies.len()), None);
+    for reply in replies {
+        let reply = reply?;
+        if *history.get_or_insert(reply.history) != reply.history {
+            return Err(Fault::unexpected_reply());
+        }
+        tokens.push(parse_token(&reply.value));
+    }
+    Ok((tokens, history.unwrap_or_default()))
 }
 
 /// Turns the reply to an `MGET` of `len` keys into one for each key.
@@ -139,8 +158,15 @@ fn spread(reply: Result<Reply, Fault>, len: usize, out: &mut Vec<Result<Reply, F
         Ok(Reply {
             value: Value::Array(values),
             history,
+            server_time,
         }) if values.len() == len => {
-            out.extend(values.into_iter().map(|value| Ok(Reply { value, history })));
+            out.extend(values.into_iter().map(|value| {
+                Ok(Reply {
+                    value,
+                    history,
+                    server_time,
+                })
+            }));
         }
         other => {
             let fault = other.err().unwrap_or_else(Fault::unexpected_reply);

@@ -21,7 +21,9 @@ macro_rules! scripts {
 scripts! {
     VERSIONS = "log_end" "versions";
     CLAIM = "clock" "claim";
-    SETTLE = "clock" "settle";
+    RENEW = "clock" "renew";
+    END_LEASE = "end_lease";
+    HISTORY = "history";
     LOG = "log_end" "log";
     INTENTS = "clock" "intents";
     JOURNAL = "clock" "journal";

@@ -9,10 +9,10 @@ use cache_core::{
 use redis::Value;
 
 use crate::{
-    log::StreamId,
-    net::{Deadline, Fault, Reply, Request},
+    namespace::{Namespace, Reply},
+    net::{Deadline, Fault, Priority, Request},
     scripts::{self, millis},
-    store::Namespace,
+    stream::StreamId,
     versions::{MISSING, Version, digest, format_token, new_token, parse_token},
 };
 
@@ -37,7 +37,9 @@ impl Namespace {
             .map(|_| new_token())
             .collect();
         let request = self.versions_request(&versions, keep.map(|life| (&proposed[..], life)));
-        let reply = self.router.send_one(request, deadline).await;
+        let reply = self
+            .send_one(request.with_priority(Priority::Finishing), deadline)
+            .await;
         let Tokens { tokens, log_end } = Tokens::parse([reply], targets.len())?;
         let stamp = (!tokens.contains(&MISSING)).then(|| digest(&[digest(&tokens), log_end.epoch]));
         Ok(Stamped { stamp, log_end })

@@ -9,20 +9,8 @@ use cache_core::{
 };
 
 use crate::{
-    journal::Journal,
-    keys::Keys,
-    log::Follower,
-    merge::Merger,
-    net::{Deadline, Router},
-    versions::RecentTokens,
+    follower::Follower, journal::Journal, merge::Merger, namespace::Namespace, net::Deadline,
 };
-
-/// One namespace in one deployment. Its operations are in the modules named after them.
-pub struct Namespace {
-    pub router: Router,
-    pub keys: Keys,
-    pub recent_tokens: RecentTokens,
-}
 
 /// Redis as a second tier.
 pub struct Store {
@@ -32,12 +20,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(router: Router, keys: Keys) -> Self {
-        let namespace = Arc::new(Namespace {
-            router,
-            keys,
-            recent_tokens: RecentTokens::default(),
-        });
+    pub fn new(namespace: Arc<Namespace>) -> Self {
         Self {
             namespace,
             merger: Merger::default(),
@@ -118,6 +101,10 @@ impl L2 for Store {
 
     async fn take_intents(&self, limit: Duration) -> Result<Vec<Intent>, Error> {
         self.namespace.take_intents(Deadline::after(limit)).await
+    }
+
+    fn server_time(&self, waited: Duration) -> Duration {
+        self.namespace.router.server_time(waited)
     }
 
     fn is_sharded(&self) -> bool {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{L2, Replies, Settings};
+use super::{L2, MAX_QUEUE_TIME, Replies, Settings};
 use crate::stats::{Counter, Counters};
 
 pub(crate) struct Client {
@@ -14,7 +14,12 @@ pub(crate) struct Client {
 
 /// The time that L2 has cost a call so far.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Budget(Duration);
+pub(crate) struct Budget {
+    /// What the store is to blame for.
+    spent: Duration,
+    /// That, and the time behind this instance's other requests.
+    waited: Duration,
+}
 
 /// A request on behalf of a call.
 pub(crate) struct Operation<'a> {
@@ -34,7 +39,7 @@ impl<'a> Operation<'a> {
 }
 
 impl Client {
-    /// Gives `request` what is left of the budget, and charges it for what it takes.
+    /// Gives `request` what is left of the budget, and charges it for what the store takes.
     pub async fn spend<F: Future>(
         &self,
         budget: &mut Budget,
@@ -43,11 +48,13 @@ impl Client {
         let limit = self
             .settings
             .time_budget
-            .checked_sub(budget.0)
-            .filter(|left| !left.is_zero())?;
+            .checked_sub(budget.spent)
+            .filter(|left| !left.is_zero() && budget.waited - budget.spent < MAX_QUEUE_TIME)?;
         let started = Instant::now();
         let reply = request(limit).await;
-        budget.0 += started.elapsed();
+        let waited = started.elapsed();
+        budget.waited += waited;
+        budget.spent += self.l2.server_time(waited).min(waited);
         Some(reply)
     }
 
@@ -66,10 +73,10 @@ impl Client {
             budget,
             counters,
         } = operation;
-        let before = budget.0;
+        let before = budget.waited;
         let replies = self.spend(budget, request).await.unwrap_or_default();
         if replies.iter().any(Result::is_ok) {
-            counters.l2_took(name, budget.0 - before);
+            counters.l2_took(name, budget.waited - before);
         }
         if replies.is_empty() || replies.iter().any(Result::is_err) {
             counters.add(Counter::L2Errors);

@@ -33,8 +33,9 @@ pub use crate::base::runtime::{background, current as current_runtime};
 
 /// A second tier.
 ///
-/// A method that takes a `limit` returns within it, and at once while the store is known to be
-/// down. One that takes a slice answers each item, in order, so that a store with shards can fail
+/// A method that takes a `limit` waits that long at most for the store, and not at all while the
+/// store is known to be down. Time behind the client's own requests does not count, up to
+/// [`MAX_QUEUE_TIME`]. A method that takes a slice answers each item, in order, so that a store with shards can fail
 /// some and serve the rest. A request that failed or was dropped may still take effect later.
 #[async_trait]
 pub trait L2: Send + Sync + 'static {
@@ -74,7 +75,7 @@ pub trait L2: Send + Sync + 'static {
         limit: Duration,
     ) -> Result<Position, Error>;
 
-    /// Returns what the log holds after `after`, waiting about a quarter of a second for something
+    /// Returns what the log holds after `after`, waiting up to a quarter of `max_lag` for something
     /// to arrive. With no position, or one that is lost, returns the log's end as a gap. `Ok`
     /// vouches that the answer came from the store's current primary. One task calls this.
     async fn follow(&self, after: Option<Position>) -> Result<LogPage, Error>;
@@ -93,15 +94,24 @@ pub trait L2: Send + Sync + 'static {
     /// each out. The answer is empty only if none is overdue.
     async fn take_intents(&self, limit: Duration) -> Result<Vec<Intent>, Error>;
 
+    /// How much of a wait that has just ended was spent on the store, and not on the client's own
+    /// backlog.
+    fn server_time(&self, waited: Duration) -> Duration {
+        waited
+    }
+
     /// Whether entries may live on other servers than the versions and the log.
     fn is_sharded(&self) -> bool;
 
-    /// Whether every part of the store answers.
+    /// Whether every part of the store answers, and accepts its commands.
     fn is_healthy(&self) -> bool;
 
     /// The journal of the write-behind buffer with this name.
     fn journal(&self, name: &str) -> Arc<dyn Journal>;
 }
+
+/// The longest that a request waits behind the client's others while the store keeps answering.
+pub const MAX_QUEUE_TIME: Duration = Duration::from_secs(10);
 
 /// The most targets in one call of [`L2::stamp`] or [`L2::publish`].
 pub const MAX_TARGETS: usize = 1000;

@@ -2,13 +2,13 @@
 -- Returns the count of failures if someone else is loading, or one of these:
 local GRANTED, CHANGED, OTHER_VERSIONS = -1, -2, -3
 local entry, lease = KEYS[1], KEYS[2]
-local mode, token, versions, seen, head_len, lock, max_failures, life = unpack(ARGV)
+local mode, token, versions, seen, head_len, trailer_len, lock, max_failures, life = unpack(ARGV)
 
 if mode ~= 'seize' then
-  -- The reader took off the last 8 bytes, where settle.lua puts the expiry.
-  local head = redis.pcall('GETRANGE', entry, 0, head_len + 7)
+  -- The reader took off the trailer.
+  local head = redis.pcall('GETRANGE', entry, 0, head_len + trailer_len - 1)
   if type(head) ~= 'string' then head = '' end
-  if head:sub(1, -9) ~= seen then return CHANGED end
+  if head:sub(1, -trailer_len - 1) ~= seen then return CHANGED end
 end
 
 local held_under = redis.pcall('HGET', lease, 'versions')

@@ -23,7 +23,8 @@ if action == 'append' then
   return 1
 end
 
-local consumer = ARGV[3]
+-- Kvrocks refuses a name that starts with a digit.
+local consumer = 'c' .. ARGV[3]
 local held, holder, silence = unpack(redis.call('XPENDING', journal, source, '-', '+', 1)[1] or {})
 
 local function hold(id)

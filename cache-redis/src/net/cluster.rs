@@ -1,20 +1,29 @@
 //! Tells a Cluster from a single server, and reads its slots.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use redis::Value;
+use tokio::time::{Instant, timeout};
 
 use super::{
-    Fault, Peer, SLOTS, Shared,
-    connection::{Endpoint, fail_on_outage, hello_field},
-    fault::Kind,
+    context::Context,
+    endpoint::Endpoint,
+    fault::{Fault, Kind, fail_on_outage},
+    identity::hello_field,
     layout::Shards,
-    parse,
+    misdial,
+    peer::Peer,
+    request::parse,
 };
+use crate::keys::SLOTS;
 
 /// The servers that can be asked: the URL's, then every node that a Cluster last named.
 pub struct Seeds {
     endpoints: Vec<Endpoint>,
     turn: usize,
     peer: Peer,
+    /// When the URL's address was last dialled.
+    dialled: Instant,
 }
 
 impl Seeds {
@@ -23,31 +32,63 @@ impl Seeds {
             endpoints: vec![seed],
             turn: 0,
             peer: Peer::default(),
+            dialled: Instant::now(),
         }
     }
 
     /// In times of trouble it asks the next server, since the last may be cut off from the rest.
-    pub async fn look_up(&mut self, shared: &Shared, is_troubled: bool) -> Result<Shards, Fault> {
+    pub async fn look_up(&mut self, context: &Context, is_troubled: bool) -> Result<Shards, Fault> {
+        if !is_troubled && let Some(shards) = self.redial(context).await {
+            return Ok(shards);
+        }
         self.turn += usize::from(is_troubled);
-        let mut found = self.ask(shared).await;
+        let mut found = self.ask(context).await;
         for _ in 1..self.endpoints.len() {
             if found.is_ok() {
                 break;
             }
             self.turn += 1;
-            found = self.ask(shared).await;
+            found = self.ask(context).await;
         }
         found
     }
 
-    async fn ask(&mut self, shared: &Shared) -> Result<Shards, Fault> {
+    /// The slots of another Cluster, if the URL's address now leads to one.
+    async fn redial(&mut self, context: &Context) -> Option<Shards> {
+        if self.endpoints.len() == 1 || self.dialled.elapsed() < context.redial_interval() {
+            return None;
+        }
+        self.dialled = Instant::now();
+        let mut fresh = Self::new(self.endpoints[0].clone());
+        let asked = timeout(
+            context.background_timeout().min(context.redial_interval()),
+            fresh.ask(context),
+        )
+        .await;
+        let shards = asked.ok()?.ok().filter(|shards| shards.is_cluster)?;
+        // A Cluster that has only grown or failed over still lists a known node.
+        let primaries = shards.ranges.iter().map(|(_, primary)| primary);
+        if primaries
+            .chain(&fresh.endpoints[1..])
+            .any(|node| self.endpoints.contains(node))
+        {
+            return None;
+        }
+        tracing::warn!("the address of Redis leads to another Cluster, so the cache moves over");
+        context.cut_over.store(true, Relaxed);
+        *self = fresh;
+        Some(shards)
+    }
+
+    async fn ask(&mut self, context: &Context) -> Result<Shards, Fault> {
         let asked = self.endpoints[self.turn % self.endpoints.len()].clone();
         let mut commands = redis::pipe();
         commands.cmd("HELLO").cmd("CLUSTER").arg("SLOTS");
-        let replies = self
-            .peer
-            .ask(&asked, &commands, shared.patience(), shared.patience())
-            .await?;
+        let replies = self.peer.query(&asked, &commands, context);
+        let replies = match self.endpoints.len() {
+            1 => misdial::explain(&asked, replies).await?,
+            _ => replies.await?,
+        };
         let [hello, slots] = replies.try_into().map_err(|_| Fault::unexpected_reply())?;
         fail_on_outage(&slots)?;
         if !matches!(slots, Value::ServerError(_)) {

@@ -1,183 +1,273 @@
-//! Single connections, and what a server says about itself.
+//! A connection for many callers at once. Its task owns the socket and every request's time limit.
+//!
+//! A busy runtime polls the task late, so elapsed time says little about Redis. The task instead
+//! measures silence: the time up to a timer's deadline in which Redis owed a reply and the socket
+//! had nothing to read.
 
-use std::{collections::HashMap, fmt, time::Duration};
-
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, InfoDict, Pipeline, Value,
-    aio::MultiplexedConnection,
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Context, Poll},
+    time::Duration,
 };
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Deadline, Fault, fault::Kind, parse};
+use redis::Value;
+use tokio::{
+    runtime::Handle,
+    sync::mpsc,
+    time::{Instant, Sleep, sleep},
+};
+
+use super::{
+    deadline::TIMER_SLACK,
+    fault::{Fault, Kind},
+    identity::Identity,
+    queue::{Job, Queue},
+    socket::Socket,
+    status::Status,
+};
 use crate::scripts;
 
-/// The history of a server that refuses `INFO`.
-pub const UNKNOWN_HISTORY: u64 = 0;
+/// How often silence is measured while requests wait.
+const TICK: Duration = Duration::from_millis(10);
+/// Firewalls forget idle connections without closing them.
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
-/// Where a server is, and how to log in.
-#[derive(Clone)]
-pub struct Endpoint(pub ConnectionInfo);
-
-impl Endpoint {
-    /// Another server of the same deployment. An empty host stands for this one's.
-    pub fn sibling(&self, host: &str, port: u16) -> Self {
-        let mut address = self.0.addr().clone();
-        match &mut address {
-            ConnectionAddr::Tcp(own_host, own_port)
-            | ConnectionAddr::TcpTls {
-                host: own_host,
-                port: own_port,
-                ..
-            } => {
-                *own_port = port;
-                if !host.is_empty() {
-                    *own_host = host.into();
-                }
-            }
-            _ => {
-                address = ConnectionAddr::Tcp(
-                    if host.is_empty() { "localhost" } else { host }.into(),
-                    port,
-                )
-            }
-        }
-        Self(self.0.clone().set_addr(address))
-    }
-
-    async fn connect(&self) -> Result<MultiplexedConnection, Fault> {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None);
-        let config = config.set_pipeline_buffer_size(1024);
-        let client = Client::open(self.0.clone()).map_err(Fault::of_connection)?;
-        let connected = client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await;
-        connected.map_err(Fault::of_connection)
-    }
-}
-
-impl PartialEq for Endpoint {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.addr() == other.0.addr()
-    }
-}
-
-/// Shows the address alone.
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.addr().fmt(f)
-    }
-}
-
-/// A connection to a primary, for many callers at once.
-#[derive(Clone)]
-pub struct Connection {
-    inner: MultiplexedConnection,
-    pub history: u64,
-}
+/// The task ends once this is dropped and the requests in flight are answered.
+pub struct Connection(mpsc::UnboundedSender<Vec<Job>>);
 
 impl Connection {
-    pub async fn open(endpoint: &Endpoint) -> Result<Self, Fault> {
-        let mut inner = endpoint.connect().await?;
-        let mut commands = redis::pipe();
-        for script in scripts::ALL {
-            // If this is refused, a script's first use costs one more round trip.
-            commands.cmd("SCRIPT").arg("LOAD").arg(script.source);
-        }
-        add_probe(&mut commands);
-        let history = take_probe(&mut exchange(&mut inner, &commands).await?)?;
-        Ok(Self { inner, history })
+    pub fn open(status: &Arc<Status>) -> (Self, impl FnOnce(&Handle) + use<>) {
+        let (sender, inbox) = mpsc::unbounded_channel();
+        let status = Arc::clone(status);
+        (Self(sender), move |runtime: &Handle| {
+            _ = runtime.spawn(run(status, inbox))
+        })
     }
 
-    pub async fn send(&mut self, commands: &Pipeline) -> Result<Vec<Value>, Fault> {
-        exchange(&mut self.inner, commands).await
+    pub fn is_open(&self) -> bool {
+        !self.0.is_closed()
     }
-}
 
-/// One task's own connection, made on demand and given up at any fault.
-#[derive(Default)]
-pub struct Peer(Option<(Endpoint, MultiplexedConnection)>);
-
-impl Peer {
-    /// Allows `patience` for connecting, and then `limit` for the replies.
-    pub(super) async fn ask(
-        &mut self,
-        endpoint: &Endpoint,
-        commands: &Pipeline,
-        patience: Duration,
-        limit: Duration,
-    ) -> Result<Vec<Value>, Fault> {
-        let mut open = match self.0.take().filter(|(connected, _)| connected == endpoint) {
-            Some(open) => open,
-            None => (
-                endpoint.clone(),
-                within(patience, endpoint.connect()).await?,
-            ),
-        };
-        let replies = within(limit, exchange(&mut open.1, commands)).await?;
-        self.0 = Some(open);
-        Ok(replies)
+    /// Gives the jobs back if the connection has closed.
+    pub fn submit(&self, jobs: Vec<Job>) -> Result<(), Vec<Job>> {
+        self.0.send(jobs).map_err(|error| error.0)
     }
 }
 
-pub async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
-    let deadline = Deadline::after(limit);
-    let ended = deadline.bound(work).await;
-    ended.unwrap_or_else(|_| Err(deadline.missed()))
+struct Task {
+    status: Arc<Status>,
+    inbox: mpsc::UnboundedReceiver<Vec<Job>>,
+    queue: Queue,
+    timer: Pin<Box<Sleep>>,
+    silent_since: Instant,
+    is_connected: bool,
+    /// It takes no more jobs.
+    is_closing: bool,
 }
 
-/// One reply for each command, errors among them.
-async fn exchange(
-    connection: &mut MultiplexedConnection,
-    commands: &Pipeline,
-) -> Result<Vec<Value>, Fault> {
-    connection
-        .send_packed_commands(commands, 0, commands.len())
-        .await
-        .map_err(Fault::of_request)
-}
-
-/// Asks whether the server is a working primary, and for its history.
-pub fn add_probe(commands: &mut Pipeline) {
-    commands
-        .cmd("PING")
-        .cmd("INFO")
-        .arg("replication")
-        .cmd("HELLO");
-}
-
-/// Removes the replies to [`add_probe`], and returns the history.
-pub fn take_probe(replies: &mut Vec<Value>) -> Result<u64, Fault> {
-    let (Some(hello), Some(info), Some(ping)) = (replies.pop(), replies.pop(), replies.pop())
-    else {
-        return Err(Fault::unexpected_reply());
+async fn run(status: Arc<Status>, inbox: mpsc::UnboundedReceiver<Vec<Job>>) {
+    let mut task = Task {
+        status,
+        inbox,
+        queue: Queue::default(),
+        timer: Box::pin(sleep(TICK)),
+        silent_since: Instant::now(),
+        is_connected: false,
+        is_closing: false,
     };
-    fail_on_outage(&ping)?;
-    let info = parse::<InfoDict>(info).ok();
-    let field = |name| info.as_ref()?.get::<String>(name);
-    if field("role")
-        .or_else(|| hello_field(hello, "role"))
-        .is_some_and(|role| role != "master")
-    {
-        return Err(Fault::new(Kind::Down, "Redis is a replica, not a primary"));
+    let Err(fault) = task.serve().await else {
+        return;
+    };
+    if task.is_connected && fault.kind == Kind::Dropped {
+        task.status.raise_doubt();
+    } else if fault.kind != Kind::Unsent && !task.is_closing {
+        task.status.fail(&fault);
     }
-    Ok(field("master_replid").map_or(UNKNOWN_HISTORY, |id| xxh3_64(id.as_bytes())))
+    task.close();
+    task.queue.fail_in_flight(&fault);
 }
 
-pub fn fail_on_outage(reply: &Value) -> Result<(), Fault> {
-    match reply {
-        Value::ServerError(error) => Some(Fault::of_reply(error))
-            .filter(Fault::is_outage)
-            .map_or(Ok(()), Err),
-        _ => Ok(()),
+impl Task {
+    async fn serve(&mut self) -> Result<(), Fault> {
+        let status = Arc::clone(&self.status);
+        let generation = status.generation();
+        // An outage does not end the attempt: to a distant server, it takes more than one budget.
+        let mut greeting = pin!(greet(&status));
+        let (mut socket, identity) = poll_fn(|cx| {
+            self.take_jobs(cx);
+            match greeting.as_mut().poll(cx) {
+                Poll::Pending => self.poll_timer(cx, None),
+                greeted => greeted,
+            }
+        })
+        .await?;
+        let generation = match identity.is_primary {
+            true => status
+                .learn(identity, generation)
+                .ok_or_else(Fault::unsent)?,
+            false if status.context.is_cluster.load(Relaxed) => generation,
+            false => return Err(Fault::demoted()),
+        };
+        let mut resets = status.resets.subscribe();
+        if status.generation() != generation {
+            return Err(Fault::unsent());
+        }
+        self.is_connected = true;
+
+        let (mut reset, mut replies) = (pin!(resets.changed()), Vec::new());
+        poll_fn(|cx| {
+            if !self.is_closing && reset.as_mut().poll(cx).is_ready() {
+                self.close();
+            }
+            self.take_jobs(cx);
+            self.transfer(cx, &mut socket, identity.id, &mut replies)?;
+            let timer = self.poll_timer(cx, Some(&mut socket));
+            match self.is_closing && !self.queue.has_callers() {
+                true => Poll::Ready(Ok(())),
+                false => timer,
+            }
+        })
+        .await
+    }
+
+    fn take_jobs(&mut self, cx: &mut Context<'_>) {
+        while !self.is_closing
+            && let Poll::Ready(jobs) = self.inbox.poll_recv(cx)
+        {
+            let Some(jobs) = jobs else {
+                return self.close();
+            };
+            let now = Instant::now();
+            let soonest = jobs.iter().map(|job| job.limit).fold(TICK, Duration::min);
+            if self.timer.deadline() > now + soonest {
+                self.timer.as_mut().reset(now + soonest);
+            }
+            jobs.into_iter().for_each(|job| self.queue.push(job, now));
+        }
+    }
+
+    /// Sends and receives until the socket has nothing more to read.
+    fn transfer(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &mut Socket,
+        server: u64,
+        replies: &mut Vec<Value>,
+    ) -> Result<(), Fault> {
+        let sizes = &self.status.context.sizes;
+        loop {
+            let (was_idle, written) = (self.queue.oldest().is_none(), socket.total_written);
+            self.queue.admit(socket, sizes, Instant::now());
+            let oldest_end = self.queue.oldest().map(|(_, end)| end);
+            let read = socket.poll(cx, replies);
+            // The server can't answer a large command before it has all of it.
+            let has_asked =
+                oldest_end.is_some_and(|end| was_idle || written < end.min(socket.total_written));
+            if read.is_ready() || has_asked {
+                self.silent_since = Instant::now();
+            }
+            for reply in replies.drain(..) {
+                self.queue.answer(reply, server, sizes)?;
+            }
+            let Poll::Ready(read) = read else {
+                return Ok(());
+            };
+            read?;
+            self.status.progress.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Is ready only if the connection must be given up.
+    fn poll_timer<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut socket: Option<&mut Socket>,
+    ) -> Poll<Result<T, Fault>> {
+        while self.timer.as_mut().poll(cx).is_ready() {
+            let (due, now) = (self.timer.deadline(), Instant::now());
+            let pause = match &mut socket {
+                Some(socket) if self.queue.is_empty() => {
+                    self.queue.shrink();
+                    if due >= self.silent_since + KEEP_ALIVE {
+                        self.queue.send_own("PING", socket, now);
+                        self.silent_since = now;
+                        cx.waker().wake_by_ref();
+                        TICK
+                    } else {
+                        KEEP_ALIVE
+                    }
+                }
+                _ => self.enforce_limits(due, now)?,
+            };
+            self.timer.as_mut().reset(now + pause);
+        }
+        Poll::Pending
+    }
+
+    /// Ends the jobs that were out of time at `due`. Returns how long to wait for the next look.
+    fn enforce_limits(&mut self, due: Instant, now: Instant) -> Result<Duration, Fault> {
+        let (status, context) = (&self.status, &self.status.context);
+        let overslept = now - due;
+        if !self.is_connected && overslept > TIMER_SLACK {
+            // Connecting takes several turns of the runtime. The monitor has one of its own.
+            self.silent_since = now.min(self.silent_since + overslept);
+            status.wake_monitor.notify_one();
+        }
+        let silence = due - self.silent_since;
+        context.note_silence(silence, now);
+        if self
+            .queue
+            .oldest()
+            .is_some_and(|(sent, _)| now - sent > context.budget / 4)
+        {
+            status.wake_monitor.notify_one();
+        }
+
+        let (overdue, next) = self
+            .queue
+            .take_overdue(due, self.silent_since, status.latency());
+        let is_to_blame =
+            |(job, fault): &(Job, Fault)| fault.kind == Kind::Down && context.is_ample(job.limit);
+        if !self.is_closing && overdue.iter().any(is_to_blame) {
+            status.fail(&Fault::silence());
+        }
+        for (job, fault) in overdue {
+            context.note_silence(silence.max(job.limit.min(due - job.started)), now);
+            job.end(Err(fault));
+        }
+        if silence > context.background_timeout() && !self.queue.has_callers() {
+            return Err(if self.is_connected {
+                Fault::silence()
+            } else {
+                status.endpoint.connect_timeout()
+            });
+        }
+        Ok(next.map_or(TICK, |next| TICK.min(next - now)))
+    }
+
+    /// Gives back the jobs that were not sent, for another connection to take.
+    fn close(&mut self) {
+        self.is_closing = true;
+        self.inbox.close();
+        let unsent = Fault::unsent();
+        self.queue.fail_waiting(&unsent);
+        while let Ok(jobs) = self.inbox.try_recv() {
+            jobs.into_iter()
+                .for_each(|job| job.end(Err(unsent.clone())));
+        }
     }
 }
 
-/// `HELLO` tells a little of what `INFO` does, and no ACL can refuse it.
-pub fn hello_field(hello: Value, name: &str) -> Option<String> {
-    parse(parse::<HashMap<String, Value>>(hello).ok()?.remove(name)?).ok()
+async fn greet(status: &Status) -> Result<(Socket, Identity), Fault> {
+    let mut socket = Socket::open(&status.endpoint).await?;
+    let mut commands = redis::pipe();
+    for script in scripts::ALL {
+        // If this is refused, a script's first use costs one more round trip.
+        commands.cmd("SCRIPT").arg("LOAD").arg(script.source);
+    }
+    Identity::ask(&mut commands, true);
+    let identity = Identity::take(&mut socket.exchange(&commands).await?, true)?;
+    Ok((socket, identity))
 }

@@ -1,7 +1,7 @@
 //! Keeps the layout up to date.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -12,12 +12,14 @@ use tokio::{
 };
 
 use super::{
-    Deployment, Fault, HEARTBEAT, Shared, backoff, cluster::Seeds, layout::Layout,
-    sentinel::Sentinels,
+    cluster::Seeds,
+    context::{Context, backoff},
+    fault::Fault,
+    layout::Layout,
+    sentinel::{POLL, Sentinels},
+    url::Deployment,
 };
 
-/// A healthy Cluster's nodes report moved slots by themselves, so it is asked rarely.
-const CLUSTER_POLL: Duration = Duration::from_secs(5);
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
 
 enum Source {
@@ -29,7 +31,7 @@ enum Source {
 pub async fn run(
     deployment: Deployment,
     layout: Weak<RwLock<Layout>>,
-    shared: Arc<Shared>,
+    context: Arc<Context>,
     first: oneshot::Sender<Option<Fault>>,
 ) {
     let mut source = match deployment.sentinels {
@@ -38,11 +40,11 @@ pub async fn run(
         }
         None => Source::Seeds(Seeds::new(deployment.server)),
     };
-    let (mut first, mut pauses, mut is_troubled) = (Some(first), backoff(), false);
+    let (mut first, mut pause, mut is_troubled) = (Some(first), backoff(), false);
     while layout.strong_count() > 0 {
         let found = match &mut source {
-            Source::Seeds(seeds) => seeds.look_up(&shared, is_troubled).await,
-            Source::Sentinels(sentinels) => sentinels.look_up(&shared).await,
+            Source::Seeds(seeds) => seeds.look_up(&context, is_troubled).await,
+            Source::Sentinels(sentinels) => sentinels.look_up(&context).await,
         };
         let fault = found.as_ref().err().cloned();
         let (is_cluster, is_healthy) = {
@@ -52,33 +54,33 @@ pub async fn run(
             let mut layout = layout.write();
             match (found, std::mem::replace(&mut layout.fault, fault.clone())) {
                 (Ok(shards), earlier) => {
-                    layout.update(shards, &shared);
+                    layout.update(shards, &context);
                     if earlier.is_some() {
                         tracing::info!("the cache has found Redis");
                     }
                 }
-                (Err(cause), None) => {
-                    tracing::warn!(%cause, "the cache can't find Redis")
-                }
-                (Err(_), Some(_)) => {}
+                (Err(cause), Some(earlier))
+                    if earlier.is_misconfiguration() || !cause.is_misconfiguration() => {}
+                (Err(cause), _) => tracing::warn!(%cause, "the cache can't find Redis"),
             }
-            (layout.is_cluster, layout.is_healthy())
+            (context.is_cluster.load(Relaxed), layout.is_available())
         };
         if let Some(first) = first.take() {
             let _ = first.send(fault.clone());
         }
 
         if fault.is_some() {
-            sleep(pauses.next().unwrap_or(HEARTBEAT)).await;
+            sleep(pause()).await;
         } else if is_cluster || matches!(source, Source::Sentinels(_)) {
-            pauses = backoff();
+            pause = backoff();
             let poll = if is_cluster && is_healthy {
-                CLUSTER_POLL
+                // Its nodes report moved slots by themselves.
+                context.redial_interval()
             } else {
-                HEARTBEAT
+                POLL
             };
             sleep(LEAST_PAUSE).await;
-            is_troubled = timeout(poll - LEAST_PAUSE, shared.rediscover.notified())
+            is_troubled = timeout(poll - LEAST_PAUSE, context.rediscover.notified())
                 .await
                 .is_ok()
                 || !is_healthy;

@@ -1,39 +1,46 @@
 //! What went wrong, in our own words: a server's message may quote a key or a password.
 
-use std::fmt;
+use std::{fmt, io};
 
 use cache_core::Error;
-use redis::{ErrorKind, RedisError, ServerError};
+use redis::{ServerError, Value};
 
 #[derive(Clone)]
 pub struct Fault {
-    pub(super) kind: Kind,
+    pub kind: Kind,
     error: Error,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub enum Kind {
     /// The connection was closed. A new one may work.
     Dropped,
     /// The server can't serve.
     Down,
-    /// Time ran out while the runtime was not looking, so the server may well have answered.
-    Overslept,
+    /// The server is a replica.
+    Demoted,
+    /// The connection was given up before the command was sent.
+    Unsent,
+    /// The instance has more requests than it can send in time.
+    Backlogged,
     /// The server won't let us in.
     Denied,
     /// The user lacks a permission.
     Forbidden,
     /// The command belongs elsewhere.
     Misrouted,
+    /// The server is in a state in which it refuses some writes.
+    Unwritable,
     /// Only this command failed.
     Refused,
 }
 
-/// Signs in a server's error, and what they mean. The error of a `SELECT` comes without its code.
+/// Signs in a server's error, and what they mean.
 #[rustfmt::skip]
 const SIGNS: &[(&[&str], Kind, &str)] = &[
     (&["max number of clients"], Kind::Down, "Redis has too many clients"),
     (&["READONLY"], Kind::Down, "Redis is a read-only replica"),
+    (&["UNBLOCKED"], Kind::Misrouted, "Redis has changed its role"),
     (&["LOADING"], Kind::Down, "Redis is loading its data"),
     (&["MASTERDOWN"], Kind::Down, "Redis is a replica without a primary"),
     (&["BUSY", "is busy"], Kind::Down, "Redis is busy with a script"),
@@ -43,14 +50,16 @@ const SIGNS: &[(&[&str], Kind, &str)] = &[
     (&["MOVED"], Kind::Misrouted, "a Cluster slot has moved"),
     (&["ASK", "TRYAGAIN"], Kind::Misrouted, "a Cluster slot is being moved"),
     (&["CLUSTERDOWN"], Kind::Misrouted, "the Cluster is down"),
-    (&["OOM"], Kind::Refused, "Redis is out of memory"),
-    (&["MISCONF"], Kind::Refused, "Redis refuses writes because it can't save to disk"),
-    (&["NOREPLICAS"], Kind::Refused, "Redis refuses writes because it has too few replicas"),
+    (&["OOM"], Kind::Unwritable, "Redis is out of memory"),
+    (&["MISCONF"], Kind::Unwritable, "Redis refuses writes because it can't save to disk"),
+    (&["NOREPLICAS"], Kind::Unwritable, "Redis refuses writes because it has too few replicas"),
+    (&["CROSSSLOT"], Kind::Refused, "Redis refuses a command with keys in several slots"),
+    (&["unknown command", "Unknown Redis command"], Kind::Refused, "Redis does not know a command"),
     (&["WRONGTYPE"], Kind::Refused, "a Redis key of the cache holds another type"),
 ];
 
 impl Fault {
-    pub(super) fn new(kind: Kind, message: impl fmt::Display) -> Self {
+    pub fn new(kind: Kind, message: impl fmt::Display) -> Self {
         Self {
             kind,
             error: Error::unavailable(message),
@@ -64,7 +73,7 @@ impl Fault {
         )
     }
 
-    pub(super) fn of_reply(error: &ServerError) -> Self {
+    pub fn of_reply(error: &ServerError) -> Self {
         // Older servers wrap the error of a script's command in one of their own.
         let text = match error.code() {
             "ERR" => error.details().unwrap_or_default(),
@@ -79,36 +88,41 @@ impl Fault {
         Self::by_sign(text).unwrap_or_else(other)
     }
 
-    pub(super) fn of_connection(error: RedisError) -> Self {
-        let text = error.to_string();
-        match error.kind() {
-            ErrorKind::Io if is_about_a_certificate(&text) => {
-                Self::new(Kind::Denied, format_args!("TLS with Redis failed: {text}"))
-            }
-            ErrorKind::Io => Self::new(Kind::Down, format_args!("can't reach Redis: {text}")),
-            ErrorKind::InvalidClientConfig => Self::new(Kind::Denied, text),
-            ErrorKind::AuthenticationFailed => Self::by_sign(&text).unwrap_or_else(|| {
-                Self::new(Kind::Denied, "Redis refused the user name or password")
-            }),
-            ErrorKind::Server(_) => Self::by_sign(&text).unwrap_or_else(|| {
-                Self::new(Kind::Denied, "Redis refused the URL's database number")
-            }),
-            _ => Self::new(Kind::Down, "the server's reply is not that of a Redis"),
+    /// The refusal of an `AUTH`, or else of a `SELECT`.
+    pub(super) fn of_login(error: &ServerError, is_auth: bool) -> Self {
+        match Self::of_reply(error) {
+            fault if fault.kind != Kind::Refused => fault,
+            _ if is_auth => Self::new(Kind::Denied, "Redis refused the user name or password"),
+            _ => Self::new(Kind::Denied, "Redis refused the URL's database number"),
         }
     }
 
-    /// As [`Fault::of_connection`], for a connection that had been made.
-    pub(super) fn of_request(error: RedisError) -> Self {
-        let is_io = error.is_io_error();
-        let fault = Self::of_connection(error);
-        if is_io && fault.kind == Kind::Down {
-            Self {
-                kind: Kind::Dropped,
-                ..fault
-            }
-        } else {
-            fault
+    /// `kind` is for an error that says nothing more.
+    pub(super) fn of_io(error: &io::Error, kind: Kind) -> Self {
+        use io::ErrorKind::{ConnectionReset, InvalidData, UnexpectedEof};
+
+        if is_about_a_certificate(&error.to_string()) {
+            return Self::new(Kind::Denied, format_args!("TLS with Redis failed: {error}"));
         }
+        let was_reached = matches!(error.kind(), ConnectionReset | InvalidData | UnexpectedEof);
+        let kind = if was_reached { Kind::Dropped } else { kind };
+        Self::new(kind, format_args!("can't reach Redis: {error}"))
+    }
+
+    pub(super) fn not_redis() -> Self {
+        Self::new(Kind::Dropped, "the server's reply is not that of a Redis")
+    }
+
+    pub fn silence() -> Self {
+        Self::new(Kind::Down, "Redis did not answer in time")
+    }
+
+    pub(super) fn demoted() -> Self {
+        Self::new(Kind::Demoted, "Redis is a replica, not a primary")
+    }
+
+    pub(super) fn unsent() -> Self {
+        Self::new(Kind::Unsent, "the connection to Redis is being replaced")
     }
 
     fn by_sign(text: &str) -> Option<Self> {
@@ -118,13 +132,33 @@ impl Fault {
     }
 
     /// Whether no command can be expected to work.
-    pub(super) fn is_outage(&self) -> bool {
-        matches!(self.kind, Kind::Dropped | Kind::Down | Kind::Denied)
+    pub fn is_outage(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::Dropped | Kind::Down | Kind::Demoted | Kind::Denied
+        )
+    }
+
+    /// Whether the server ran into this command in particular.
+    pub fn is_refusal(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::Forbidden | Kind::Unwritable | Kind::Refused
+        )
     }
 
     /// Whether a setting is wrong, so that waiting will not help.
-    pub(super) fn is_misconfiguration(&self) -> bool {
+    pub fn is_misconfiguration(&self) -> bool {
         matches!(self.kind, Kind::Denied | Kind::Forbidden)
+    }
+}
+
+pub(super) fn fail_on_outage(reply: &Value) -> Result<(), Fault> {
+    match reply {
+        Value::ServerError(error) => Some(Fault::of_reply(error))
+            .filter(Fault::is_outage)
+            .map_or(Ok(()), Err),
+        _ => Ok(()),
     }
 }
 

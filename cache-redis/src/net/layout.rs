@@ -1,9 +1,18 @@
 use std::{
     ops::Range,
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
 };
 
-use super::{Fault, Node, SLOTS, Shared, connection::Endpoint, fault::Kind};
+use super::{
+    context::Context,
+    endpoint::Endpoint,
+    fault::{Fault, Kind},
+    node::Node,
+};
+use crate::keys::SLOTS;
+
+const IMPORTER_LIFE: Duration = Duration::from_secs(30);
 
 /// What a deployment says of itself: which primary has which slots.
 pub struct Shards {
@@ -23,8 +32,9 @@ impl Shards {
 /// The nodes in use, and their slots.
 #[derive(Default)]
 pub struct Layout {
-    pub is_cluster: bool,
     pub nodes: Vec<Arc<Node>>,
+    /// Nodes that have no slot yet, but that a redirection has named, and when one last did.
+    importers: Vec<(Arc<Node>, Instant)>,
     /// Sorted, with indexes into `nodes`.
     ranges: Vec<(Range<u16>, usize)>,
     /// Why the last look-up failed, if it did.
@@ -33,26 +43,60 @@ pub struct Layout {
 
 impl Layout {
     /// Keeps the nodes that are still primaries, with their connections.
-    pub fn update(&mut self, shards: Shards, shared: &Arc<Shared>) {
-        let mut old = std::mem::take(&mut self.nodes);
-        self.is_cluster = shards.is_cluster;
-        self.ranges.clear();
+    pub fn update(&mut self, shards: Shards, context: &Arc<Context>) {
+        context.is_cluster.store(shards.is_cluster, Relaxed);
+        let (mut nodes, mut ranges) = (Vec::<Arc<Node>>::new(), Vec::new());
         for (slots, endpoint) in shards.ranges {
-            let find =
-                |nodes: &[Arc<Node>]| nodes.iter().position(|node| node.endpoint == endpoint);
-            let index = find(&self.nodes).unwrap_or_else(|| {
-                let kept = find(&old).map(|index| old.swap_remove(index));
-                self.nodes
-                    .push(kept.unwrap_or_else(|| Node::start(endpoint.clone(), shared)));
-                self.nodes.len() - 1
+            let known = nodes
+                .iter()
+                .position(|node| node.status.endpoint == endpoint);
+            let index = known.unwrap_or_else(|| {
+                nodes.push(self.node_at(endpoint, context));
+                nodes.len() - 1
             });
-            self.ranges.push((slots, index));
+            ranges.push((slots, index));
         }
-        self.ranges.sort_by_key(|(slots, _)| slots.start);
-        for node in old {
-            shared.failed_over.store(true, Relaxed);
-            tracing::info!(server = %node.endpoint, "a Redis server is no longer a primary");
+        ranges.sort_by_key(|(slots, _)| slots.start);
+
+        let is_primary = |node: &Arc<Node>| nodes.iter().any(|other| Arc::ptr_eq(node, other));
+        self.importers
+            .retain(|(node, named)| !is_primary(node) && named.elapsed() < IMPORTER_LIFE);
+        for node in self.nodes.iter().filter(|node| !is_primary(node)) {
+            context.failed_over.store(true, Relaxed);
+            tracing::info!(server = %node.status.endpoint, "a Redis server is no longer a primary");
         }
+        if ranges != self.ranges
+            || !self
+                .nodes
+                .iter()
+                .zip(&nodes)
+                .all(|(a, b)| Arc::ptr_eq(a, b))
+        {
+            context.wake_follower.notify_one();
+            context.wake_lineage.notify_one();
+        }
+        (self.nodes, self.ranges) = (nodes, ranges);
+    }
+
+    pub fn all_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes
+            .iter()
+            .chain(self.importers.iter().map(|(node, _)| node))
+    }
+
+    /// The node at `endpoint`, which is started if there is none.
+    pub fn node_at(&mut self, endpoint: Endpoint, context: &Arc<Context>) -> Arc<Node> {
+        let is_there = |node: &Node| node.status.endpoint == endpoint;
+        if let Some(node) = self.nodes.iter().find(|node| is_there(node)) {
+            return Arc::clone(node);
+        }
+        let known = self.importers.iter().position(|(node, _)| is_there(node));
+        let node = known.map_or_else(
+            || Node::start(endpoint, context),
+            |index| self.importers.swap_remove(index).0,
+        );
+        self.importers.push((Arc::clone(&node), Instant::now()));
+        node
     }
 
     pub fn shard(&self, slot: u16) -> Option<usize> {
@@ -70,10 +114,13 @@ impl Layout {
         Ok(&self.nodes[index])
     }
 
-    pub fn is_healthy(&self) -> bool {
+    pub fn is_available(&self) -> bool {
         let served: usize = self.ranges.iter().map(|(slots, _)| slots.len()).sum();
         self.fault.is_none()
             && served == usize::from(SLOTS)
-            && self.nodes.iter().all(|node| node.is_available())
+            && self
+                .nodes
+                .iter()
+                .all(|node| node.status.availability().is_ok())
     }
 }

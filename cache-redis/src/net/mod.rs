@@ -1,66 +1,41 @@
 //! Gets commands to the right server in bounded time, whatever the deployment.
+//!
+//! The [`Router`] finds a request's [`Node`], which is one primary. A node has a connection for
+//! each runtime, and each connection queues requests and sends as many as Redis can take.
 
 mod cluster;
 mod connection;
+mod context;
 mod deadline;
 mod discovery;
+mod endpoint;
 mod fault;
+mod identity;
 mod layout;
-mod link;
+mod misdial;
+mod monitor;
 mod node;
+mod peer;
+mod queue;
 mod request;
+mod resp;
 mod router;
 mod sentinel;
+mod sizes;
+mod socket;
+mod status;
+#[cfg(feature = "tls")]
 mod tls;
 mod url;
 
-use std::{sync::atomic::AtomicBool, time::Duration};
-
-use backon::{BackoffBuilder, ExponentialBuilder};
-pub use connection::{Peer, UNKNOWN_HISTORY};
+pub use context::Context;
 pub use deadline::Deadline;
-pub use fault::Fault;
+pub use endpoint::{Certificates, Provider};
+pub use fault::{Fault, Kind};
+pub use identity::{Replication, server_id};
 pub use node::Node;
-pub use request::{Reply, Request, parse};
+pub use peer::Peer;
+pub use request::{Priority, Request, parse};
 pub use router::Router;
-pub use tls::Tls;
-use tokio::sync::Notify;
+pub use sizes::SizeHint;
 pub use url::Deployment;
-
-pub const SLOTS: u16 = 16_384;
-pub const HEARTBEAT: Duration = Duration::from_millis(250);
-
-/// What the router, its nodes and their monitors share.
-struct Shared {
-    budget: Duration,
-    /// Has the layout looked up again soon.
-    rediscover: Notify,
-    /// A primary was replaced, and the log's follower has yet to report it.
-    failed_over: AtomicBool,
-    /// `INFO` is refused, so histories are unknown.
-    is_blind: AtomicBool,
-}
-
-impl Shared {
-    /// The limit on what takes several round trips, and holds up no cached call.
-    fn patience(&self) -> Duration {
-        self.budget
-            .saturating_mul(4)
-            .clamp(Duration::from_secs(1), Deadline::LONGEST)
-    }
-
-    /// Whether a server that misses this deadline is to blame for it.
-    fn is_ample(&self, deadline: Deadline) -> bool {
-        deadline.limit >= self.budget.min(Deadline::LONGEST) / 2
-    }
-}
-
-/// Endless pauses between attempts, which grow to a second at most.
-fn backoff() -> impl Iterator<Item = Duration> + Send {
-    // Jitter adds up to as much again.
-    let delays = ExponentialBuilder::new().with_jitter().without_max_times();
-    delays
-        .with_min_delay(Duration::from_millis(20))
-        .with_max_delay(Duration::from_millis(500))
-        .build()
-}

@@ -1,21 +1,42 @@
 use redis::{Arg, Cmd, FromRedisValue, ToRedisArgs, Value};
 
-use super::Fault;
+use super::{fault::Fault, sizes::SizeHint};
 use crate::{keys::Key, scripts::Script};
 
 /// A command whose keys are all in one slot.
 pub struct Request {
     pub(super) slot: u16,
     pub(super) command: Cmd,
-    pub(super) script: Option<&'static Script>,
+    pub(super) priority: Priority,
+    /// The entries that it reads: their size, and how many.
+    pub(super) entries: Option<(SizeHint, usize)>,
     pub(super) is_repeatable: bool,
+    /// It follows an `ASK`.
+    pub(super) is_asking: bool,
+    script: Option<&'static Script>,
 }
 
-/// A reply that is no error.
-pub struct Reply {
+/// The order in which queued requests are sent.
+#[derive(Clone, Copy)]
+pub enum Priority {
+    /// Invalidations, and what they wait for.
+    Urgent,
+    /// Renewals, without which leases run out.
+    Renewing,
+    /// Whatever finishes work that has begun.
+    Finishing,
+    /// Reads and claims.
+    Starting,
+}
+
+/// A server's reply to a [`Request`].
+pub struct Answer {
     pub value: Value,
-    /// Of the server that sent it. It changes whenever the server may have lost writes.
-    pub history: u64,
+    pub slot: u16,
+    /// The `Identity::id` of the server.
+    pub server: u64,
+    /// For a read of entries, milliseconds by the server's clock when it was sent, or a little later.
+    pub server_time: Option<u64>,
 }
 
 impl Request {
@@ -23,9 +44,19 @@ impl Request {
         Self {
             slot,
             command,
-            script: None,
+            priority: Priority::Urgent,
+            entries: None,
             is_repeatable: true,
+            is_asking: false,
+            script: None,
         }
+    }
+
+    /// A command whose first argument is `key`.
+    pub fn on(name: &str, key: &Key<'_>, arguments: impl ToRedisArgs) -> Self {
+        let mut request = Self::new(key.slot, redis::cmd(name));
+        request.arg(key).arg(arguments);
+        request
     }
 
     pub fn script(script: &'static Script, keys: &[Key<'_>]) -> Self {
@@ -46,6 +77,19 @@ impl Request {
         self
     }
 
+    pub fn with_priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Marks a read, with the size and the number of the entries in it.
+    pub fn reading(self, entries: Option<(SizeHint, usize)>) -> Self {
+        Self {
+            entries,
+            priority: Priority::Starting,
+            ..self
+        }
+    }
+
     /// Keeps it from being sent again when its connection drops.
     pub fn at_most_once(self) -> Self {
         Self {
@@ -53,26 +97,24 @@ impl Request {
             ..self
         }
     }
-}
 
-impl Reply {
-    pub fn parse<T: FromRedisValue>(self) -> Result<T, Fault> {
-        parse(self.value)
+    /// Turns an `EVALSHA` into the `EVAL` that does the same. `false` if it is none.
+    pub(super) fn include_source(&mut self) -> bool {
+        let Some(script) = self.script.take() else {
+            return false;
+        };
+        let mut eval = redis::cmd("EVAL");
+        eval.arg(script.source);
+        for argument in self.command.args_iter().skip(2) {
+            if let Arg::Simple(bytes) = argument {
+                eval.arg(bytes);
+            }
+        }
+        self.command = eval;
+        true
     }
 }
 
 pub fn parse<T: FromRedisValue>(value: Value) -> Result<T, Fault> {
     T::from_redis_value(value).map_err(|_| Fault::unexpected_reply())
-}
-
-/// The `EVAL` that does what this `EVALSHA` does.
-pub(super) fn with_source(evalsha: &Cmd, script: &Script) -> Cmd {
-    let mut eval = redis::cmd("EVAL");
-    eval.arg(script.source);
-    for argument in evalsha.args_iter().skip(2) {
-        if let Arg::Simple(bytes) = argument {
-            eval.arg(bytes);
-        }
-    }
-    eval
 }

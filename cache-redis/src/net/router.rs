@@ -1,233 +1,265 @@
 //! Sends each request to the primary of its slot. A single server is one shard with every slot.
 
 use std::{
+    future,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
-use cache_core::{Error, l2::background};
-use futures_util::future::join_all;
+use cache_core::l2::background;
 use parking_lot::RwLock;
-use redis::{Cmd, Pipeline, ServerError, Value};
-use tokio::sync::oneshot;
+use redis::{ServerError, Value};
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{
-    Deadline, Deployment, Fault, Node, Reply, Request, Shared, cluster, discovery, fault::Kind,
-    layout::Layout, request::with_source,
+    cluster,
+    context::Context,
+    deadline::{Deadline, TIMER_SLACK, bound},
+    discovery,
+    endpoint::Endpoint,
+    fault::{Fault, Kind},
+    layout::Layout,
+    node::Node,
+    queue::{Job, Outcome},
+    request::{Answer, Request},
+    url::Deployment,
 };
-use crate::{keys::Key, scripts::Script};
 
-/// A request may be redirected, and then find its script missing.
-const ATTEMPTS: usize = 3;
+/// A request may be redirected, and then find its script missing. Further attempts come after
+/// pauses that double, while a Cluster moves a slot.
+const PROMPT_ATTEMPTS: u32 = 3;
+const ATTEMPTS: u32 = 10;
+/// It is not worth finding out whose fault a shorter wait was.
+const NEGLIGIBLE: Duration = Duration::from_millis(2);
 
 pub struct Router {
     layout: Arc<RwLock<Layout>>,
-    shared: Arc<Shared>,
+    pub context: Arc<Context>,
 }
 
-/// The requests for one node.
-struct Parcel {
-    node: Arc<Node>,
-    commands: Pipeline,
-    /// One for each command, and `None` for an `ASKING`.
-    labels: Vec<Option<Label>>,
-    is_repeatable: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Label {
-    /// The request's place among those sent together.
+/// One request's way through its attempts.
+struct Route {
+    /// Its place among those sent together.
     index: usize,
-    script: Option<&'static Script>,
-    is_repeatable: bool,
-    is_asking: bool,
+    /// Where it goes, if not to the primary that the layout names.
+    node: Option<Arc<Node>>,
+    was_dropped: bool,
 }
 
 impl Router {
-    /// Fails only if a setting is wrong. To find out, it tries to look at `key`.
-    pub async fn start(
-        deployment: Deployment,
-        budget: Duration,
-        key: &Key<'_>,
-    ) -> Result<Self, Error> {
-        let shared = Arc::new(Shared {
-            budget,
-            rediscover: Default::default(),
-            failed_over: false.into(),
-            is_blind: false.into(),
-        });
-        let router = Self {
-            layout: Arc::default(),
-            shared,
-        };
+    /// Also returns why the first look for the servers failed, if it did.
+    pub async fn start(deployment: Deployment, context: Context) -> (Self, Option<Fault>) {
+        let (layout, context) = (Arc::default(), Arc::new(context));
         let (first, found) = oneshot::channel();
-        let layout = Arc::downgrade(&router.layout);
         background().spawn(discovery::run(
             deployment,
-            layout,
-            Arc::clone(&router.shared),
+            Arc::downgrade(&layout),
+            Arc::clone(&context),
             first,
         ));
-
-        let mut fault = found.await.ok().flatten();
-        if fault.is_none() {
-            let mut request = Request::new(key.slot, redis::cmd("PTTL"));
-            request.arg(key);
-            fault = router
-                .send_one(request, Deadline::after(router.patience()))
-                .await
-                .err();
-        }
-        fault
-            .filter(Fault::is_misconfiguration)
-            .map_or(Ok(router), |fault| Err(Error::invalid(fault)))
+        (Self { layout, context }, found.await.ok().flatten())
     }
 
-    /// Answers each request, in order. Each node gets one pipeline, and all are sent side by side.
+    /// Answers each request, in order. All are sent side by side.
     pub async fn send(
         &self,
         requests: impl Iterator<Item = Request>,
         deadline: Deadline,
-    ) -> Vec<Result<Reply, Fault>> {
-        let expected = requests.size_hint().0 + 1;
-        let mut replies = Vec::with_capacity(expected);
-        let mut parcels = Vec::new();
-        {
-            let layout = self.layout.read();
-            let share = expected.div_ceil(layout.nodes.len().max(1));
-            for (
-                index,
-                Request {
-                    slot,
-                    command,
-                    script,
-                    is_repeatable,
-                },
-            ) in requests.enumerate()
-            {
-                let label = Label {
+    ) -> Vec<Result<Answer, Fault>> {
+        let first = |(index, request)| {
+            (
+                Route {
                     index,
-                    script,
-                    is_repeatable,
-                    is_asking: false,
-                };
-                let packed = layout
-                    .node(slot)
-                    .map(|node| pack(&mut parcels, node, command, label, share));
-                replies.push(packed.map(|()| Reply {
-                    value: Value::Nil,
-                    history: 0,
-                }));
-            }
-        }
+                    node: None,
+                    was_dropped: false,
+                },
+                request,
+            )
+        };
+        let mut sent = self.submit(requests.enumerate().map(first), deadline, Duration::ZERO);
+        let mut answers: Vec<_> = sent.iter().map(|_| None).collect();
+        let mut paused = Duration::ZERO;
         for attempt in 1..=ATTEMPTS {
-            let sent = parcels.iter().map(|parcel| {
-                parcel
-                    .node
-                    .send(&parcel.commands, parcel.is_repeatable, deadline)
-            });
-            let answers = join_all(sent).await;
+            let pause = attempt
+                .checked_sub(PROMPT_ATTEMPTS)
+                .map(|late| Duration::from_millis(1 << late));
+            let may_retry = attempt < ATTEMPTS
+                && pause.is_none_or(|pause| self.time_left(deadline, paused) > pause);
             let mut again = Vec::new();
-            for (parcel, answer) in parcels.iter().zip(answers) {
-                let again = (attempt < ATTEMPTS).then_some(&mut again);
-                self.unpack(parcel, answer, &mut replies, again);
+            for (mut route, outcome) in sent {
+                let Ok((mut request, answer)) = outcome.await else {
+                    continue;
+                };
+                if may_retry && self.reroute(&mut route, &mut request, &answer) {
+                    again.push((route, request));
+                } else {
+                    answers[route.index] = Some(route.check(answer));
+                }
             }
             if again.is_empty() {
                 break;
             }
-            parcels = again;
+            if let Some(pause) = pause {
+                let _ = bound(pause, future::pending::<()>()).await;
+                paused += pause;
+            }
+            sent = self.submit(again.into_iter(), deadline, paused);
         }
-        replies
+        let shut_down = || Err(Fault::new(Kind::Unsent, "the runtime is shutting down"));
+        answers
+            .into_iter()
+            .map(|answer| answer.unwrap_or_else(shut_down))
+            .collect()
     }
 
-    pub async fn send_one(&self, request: Request, deadline: Deadline) -> Result<Reply, Fault> {
+    pub async fn send_one(&self, request: Request, deadline: Deadline) -> Result<Answer, Fault> {
         self.send([request].into_iter(), deadline).await.remove(0)
     }
 
-    /// Fills in the parcel's replies, except those of requests that it packs to be sent `again`.
-    fn unpack(
+    /// Gives each node its requests at once, so that they leave together.
+    fn submit(
         &self,
-        parcel: &Parcel,
-        answer: Result<(Vec<Value>, u64), Fault>,
-        replies: &mut [Result<Reply, Fault>],
-        mut again: Option<&mut Vec<Parcel>>,
-    ) {
-        let (values, history) = match answer {
-            Ok(answer) => answer,
-            Err(fault) => {
-                return parcel
-                    .labels
-                    .iter()
-                    .flatten()
-                    .for_each(|label| replies[label.index] = Err(fault.clone()));
-            }
-        };
-        for ((label, command), value) in parcel
-            .labels
-            .iter()
-            .zip(parcel.commands.cmd_iter())
-            .zip(values)
-        {
-            let Some(label) = *label else { continue };
-            if let (Value::ServerError(error), Some(again)) = (&value, again.as_deref_mut())
-                && self
-                    .repack(again, &parcel.node, command, label, error)
-                    .is_some()
-            {
-                continue;
-            }
-            replies[label.index] = parcel
+        requests: impl Iterator<Item = (Route, Request)>,
+        deadline: Deadline,
+        paused: Duration,
+    ) -> Vec<(Route, oneshot::Receiver<Outcome>)> {
+        let limit = self.time_left(deadline, paused);
+        let limit = limit - (limit / 10).min(TIMER_SLACK);
+        let mut by_node: Vec<(Arc<Node>, Vec<Job>)> = Vec::new();
+        let submit = |(mut route, request): (Route, Request)| {
+            let node = route
                 .node
-                .check(value)
-                .map(|value| Reply { value, history });
+                .take()
+                .map_or_else(|| self.node(request.slot), Ok);
+            let (outcome, receiver) = oneshot::channel();
+            let job = Job {
+                request,
+                started: deadline.started,
+                limit,
+                outcome,
+            };
+            match node {
+                Err(fault) => job.end(Err(fault)),
+                Ok(node) => {
+                    match by_node
+                        .iter_mut()
+                        .find(|(other, _)| Arc::ptr_eq(other, &node))
+                    {
+                        Some((_, jobs)) => jobs.push(job),
+                        None => by_node.push((Arc::clone(&node), vec![job])),
+                    }
+                    route.node = Some(node);
+                }
+            }
+            (route, receiver)
+        };
+        let sent = requests.map(submit).collect();
+        for (node, jobs) in by_node {
+            node.submit(jobs);
+        }
+        sent
+    }
+
+    /// Prepares another attempt, if the answer says that one may work and is safe.
+    fn reroute(
+        &self,
+        route: &mut Route,
+        request: &mut Request,
+        answer: &Result<Answer, Fault>,
+    ) -> bool {
+        match answer {
+            Ok(Answer {
+                value: Value::ServerError(error),
+                ..
+            }) => self.redirect(route, request, error).is_some(),
+            Err(fault) if fault.kind == Kind::Unsent => true,
+            Err(fault) if fault.kind == Kind::Dropped && request.is_repeatable => {
+                let was_dropped = std::mem::replace(&mut route.was_dropped, true);
+                if was_dropped && let Some(node) = &route.node {
+                    node.status.fail(fault);
+                }
+                !was_dropped
+            }
+            _ => false,
         }
     }
 
     /// `None` unless the error says that the command did not run, and how it could.
-    fn repack(
+    fn redirect(
         &self,
-        parcels: &mut Vec<Parcel>,
-        node: &Arc<Node>,
-        command: &Cmd,
-        label: Label,
+        route: &mut Route,
+        request: &mut Request,
         error: &ServerError,
     ) -> Option<()> {
+        let status = &route.node.as_ref()?.status;
         match error.code() {
-            "NOSCRIPT" => pack(parcels, node, with_source(command, label.script?), label, 1),
+            "NOSCRIPT" => request.include_source().then_some(())?,
+            // The credentials of the connection have expired.
+            "NOAUTH" if !std::mem::replace(&mut route.was_dropped, true) => {
+                status.resets.send_replace(())
+            }
+            "TRYAGAIN" => (route.node, request.is_asking) = (None, false),
             code @ ("MOVED" | "ASK") => {
-                let endpoint = cluster::redirection(&node.endpoint, error.details()?)?;
-                let layout = self.layout.read();
-                let mut known = layout
-                    .nodes
-                    .iter()
-                    .chain(parcels.iter().map(|parcel| &parcel.node));
-                let node = known.find(|node| node.endpoint == endpoint).cloned();
-                let node = node.unwrap_or_else(|| Node::start(endpoint, &self.shared));
-                pack(
-                    parcels,
-                    &node,
-                    command.clone(),
-                    Label {
-                        is_asking: code == "ASK",
-                        ..label
-                    },
-                    1,
-                );
-                self.shared.rediscover.notify_one();
+                route.node = Some(self.redirection(&status.endpoint, error)?);
+                request.is_asking = code == "ASK";
             }
             _ => return None,
         }
         Some(())
     }
 
+    fn redirection(&self, from: &Endpoint, error: &ServerError) -> Option<Arc<Node>> {
+        let endpoint = cluster::redirection(from, error.details()?)?;
+        self.context.rediscover.notify_one();
+        Some(self.layout.write().node_at(endpoint, &self.context))
+    }
+
+    /// The node that is importing a slot, if `reply` is an `ASK` from `node`.
+    pub fn importer(&self, node: &Node, reply: &Value) -> Option<Arc<Node>> {
+        match reply {
+            Value::ServerError(error) if error.code() == "ASK" => {
+                self.redirection(&node.status.endpoint, error)
+            }
+            _ => None,
+        }
+    }
+
+    fn time_left(&self, deadline: Deadline, paused: Duration) -> Duration {
+        let spent = self.server_time(deadline.started.elapsed()).max(paused);
+        deadline.limit.saturating_sub(spent)
+    }
+
+    /// How much of the last `waited` was spent on Redis, rather than on this instance's backlog.
+    pub fn server_time(&self, waited: Duration) -> Duration {
+        let Some(start) = (waited > NEGLIGIBLE)
+            .then(|| Instant::now().checked_sub(waited))
+            .flatten()
+        else {
+            return waited;
+        };
+        let layout = self.layout.read();
+        let latencies = layout.nodes.iter().map(|node| node.status.latency());
+        waited.min(latencies.fold(self.context.silence_since(start), Duration::max))
+    }
+
     pub fn node(&self, slot: u16) -> Result<Arc<Node>, Fault> {
         self.layout.read().node(slot).cloned()
     }
 
+    /// The primaries that have slots.
+    pub fn primaries(&self) -> Vec<Arc<Node>> {
+        self.layout.read().nodes.clone()
+    }
+
+    /// Those, and the nodes that only redirections have named.
+    pub fn all_nodes(&self) -> Vec<Arc<Node>> {
+        self.layout.read().all_nodes().cloned().collect()
+    }
+
     /// Tells shards apart. Only a Cluster needs the slot worked out.
     pub fn shard(&self, slot: impl FnOnce() -> u16) -> Option<usize> {
-        let layout = self.layout.read();
-        layout.is_cluster.then(|| layout.shard(slot()))?
+        self.is_cluster()
+            .then(|| self.layout.read().shard(slot()))?
     }
 
     /// Fails unless the latest look-up succeeded, and named `node` as the primary of `slot`.
@@ -240,62 +272,22 @@ impl Router {
         }
     }
 
-    /// The nodes that wait for [`Node::clear_doubts`], each with its argument.
-    pub fn doubts(&self) -> Vec<(Arc<Node>, u64)> {
-        let layout = self.layout.read();
-        layout
-            .nodes
-            .iter()
-            .filter_map(|node| Some((Arc::clone(node), node.doubts()?)))
-            .collect()
-    }
-
-    /// Whether a primary was replaced since the last call.
-    pub fn take_failover(&self) -> bool {
-        self.shared.failed_over.swap(false, Relaxed)
-    }
-
     pub fn is_cluster(&self) -> bool {
-        self.layout.read().is_cluster
+        self.context.is_cluster.load(Relaxed)
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.layout.read().is_healthy()
-    }
-
-    pub fn is_ample(&self, deadline: Deadline) -> bool {
-        self.shared.is_ample(deadline)
-    }
-
-    pub fn patience(&self) -> Duration {
-        self.shared.patience()
+        let layout = self.layout.read();
+        layout.is_available() && !layout.nodes.iter().any(|node| node.status.is_refusing())
     }
 }
 
-/// Adds a command to its node's parcel. A new parcel has room for `capacity`.
-fn pack(parcels: &mut Vec<Parcel>, node: &Arc<Node>, command: Cmd, label: Label, capacity: usize) {
-    let index = parcels
-        .iter()
-        .position(|parcel| Arc::ptr_eq(&parcel.node, node))
-        .unwrap_or_else(|| {
-            let (commands, labels) = (
-                Pipeline::with_capacity(capacity),
-                Vec::with_capacity(capacity),
-            );
-            parcels.push(Parcel {
-                node: Arc::clone(node),
-                commands,
-                labels,
-                is_repeatable: true,
-            });
-            parcels.len() - 1
-        });
-    let parcel = &mut parcels[index];
-    if label.is_asking {
-        parcel.commands.cmd("ASKING");
-        parcel.labels.push(None);
+impl Route {
+    fn check(&self, answer: Result<Answer, Fault>) -> Result<Answer, Fault> {
+        let mut answer = answer?;
+        if let Some(node) = &self.node {
+            answer.value = node.status.check(answer.value)?;
+        }
+        Ok(answer)
     }
-    parcel.commands.add_command(command);
-    parcel.labels.push(Some(label));
-    parcel.is_repeatable &= label.is_repeatable;
 }

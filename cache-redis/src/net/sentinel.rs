@@ -1,18 +1,31 @@
 //! Asks Sentinels for the primary.
 
+use std::time::Duration;
+
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use redis::Value;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{
-    Fault, HEARTBEAT, Peer, Shared, connection::Endpoint, fault::Kind, layout::Shards, parse,
+    context::Context,
+    endpoint::Endpoint,
+    fault::{Fault, Kind},
+    layout::Shards,
+    misdial,
+    peer::Peer,
+    request::parse,
 };
+
+/// How often Sentinels are asked, and a Cluster that is in trouble.
+pub const POLL: Duration = Duration::from_millis(250);
 
 pub struct Sentinels {
     /// Has the primary's credentials.
     template: Endpoint,
     service: String,
     peers: Vec<(Endpoint, Peer)>,
+    /// When their names were last resolved.
+    dialled: Instant,
 }
 
 impl Sentinels {
@@ -25,15 +38,20 @@ impl Sentinels {
             template,
             service,
             peers,
+            dialled: Instant::now(),
         }
     }
 
     /// Believes only a majority: one Sentinel may be cut off together with a deposed primary.
-    pub async fn look_up(&mut self, shared: &Shared) -> Result<Shards, Fault> {
+    pub async fn look_up(&mut self, context: &Context) -> Result<Shards, Fault> {
+        if self.dialled.elapsed() >= context.redial_interval() {
+            self.dialled = Instant::now();
+            self.peers.iter_mut().for_each(|(_, peer)| peer.close());
+        }
         let majority = self.peers.len() / 2 + 1;
         let mut questions = FuturesUnordered::new();
         for (endpoint, peer) in &mut self.peers {
-            questions.push(ask(endpoint, peer, &self.service, shared));
+            questions.push(ask(endpoint, peer, &self.service, context));
         }
         let (mut named, mut faults) = (Vec::new(), Vec::new());
         while let Some(answer) = questions.next().await {
@@ -45,7 +63,7 @@ impl Sentinels {
             if votes.count() >= majority {
                 // The rest keep their connections if they answer soon. A silent one must not
                 // hold up word of a failover.
-                let _ = timeout(HEARTBEAT, questions.count()).await;
+                let _ = timeout(POLL, questions.count()).await;
                 return Ok(Shards::single(named.swap_remove(named.len() - 1)));
             }
         }
@@ -70,16 +88,14 @@ async fn ask(
     endpoint: &Endpoint,
     peer: &mut Peer,
     service: &str,
-    shared: &Shared,
+    context: &Context,
 ) -> Result<(String, u16), Fault> {
     let mut commands = redis::pipe();
     commands
         .cmd("SENTINEL")
         .arg("GET-MASTER-ADDR-BY-NAME")
         .arg(service);
-    let mut replies = peer
-        .ask(endpoint, &commands, shared.patience(), shared.patience())
-        .await?;
+    let mut replies = misdial::explain(endpoint, peer.query(endpoint, &commands, context)).await?;
     match replies.pop().unwrap_or(Value::Nil) {
         Value::Nil => Err(Fault::new(Kind::Denied, "the URL's service is not known")),
         Value::ServerError(error)

@@ -1,68 +1,185 @@
-use cache_core::Error;
-use redis::{ConnectionAddr, ConnectionInfo};
+//! TLS, with rustls.
 
-/// Certificates and keys, in PEM.
-#[derive(Clone, Default)]
+use std::{io, sync::Arc};
+
+use cache_core::Error;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_name,
+    },
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
+};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
+
+#[derive(Clone)]
 pub struct Tls {
-    pub ca: Option<Vec<u8>>,
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    config: Arc<ClientConfig>,
+    verifier: Verifier,
+    /// The URL's host. Some services announce IP addresses under a certificate that names only it.
+    url_host: Option<ServerName<'static>>,
 }
 
 impl Tls {
-    pub(super) fn apply(&self, info: ConnectionInfo) -> Result<ConnectionInfo, Error> {
-        match info.addr() {
-            ConnectionAddr::TcpTls { insecure: true, .. } => Err(Error::invalid(
-                "#insecure is not supported: give the server's CA to `tls_ca`",
-            )),
-            ConnectionAddr::TcpTls { .. } => self.secure(info),
-            _ if self.ca.is_some() || self.identity.is_some() => Err(Error::invalid(
-                "TLS certificates were given, but the URL is not rediss://",
-            )),
-            _ => Ok(info),
-        }
-    }
-
-    /// Another crate may have turned on TLS in `redis`, without the provider that it needs.
-    #[cfg(not(feature = "tls"))]
-    fn secure(&self, _: ConnectionInfo) -> Result<ConnectionInfo, Error> {
-        Err(missing_feature())
-    }
-
-    #[cfg(feature = "tls")]
-    fn secure(&self, info: ConnectionInfo) -> Result<ConnectionInfo, Error> {
-        use rustls::pki_types::{CertificateDer, pem::PemObject};
-
-        let chains = self
-            .ca
-            .iter()
-            .chain(self.identity.iter().map(|(chain, _)| chain));
-        if chains
-            .into_iter()
-            .any(|pem| CertificateDer::from_pem_slice(pem).is_err())
-        {
-            return Err(Error::invalid("a TLS certificate is not in PEM form"));
-        }
+    pub fn new(
+        ca: Option<&[u8]>,
+        identity: Option<&(Vec<u8>, Vec<u8>)>,
+        url_host: Option<&str>,
+    ) -> Result<Self, Error> {
         // This leaves a provider that the application has installed.
         #[allow(
             deprecated,
             reason = "ring has no post-quantum key exchange, but is a light build"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let identity = |(client_cert, client_key)| redis::ClientTlsConfig {
-            client_cert,
-            client_key,
+        let provider = CryptoProvider::get_default().cloned();
+        let provider = provider.ok_or_else(|| Error::invalid("rustls has no crypto provider"))?;
+
+        let given = ca.map(certificates).transpose()?;
+        let mut roots = RootCertStore::empty();
+        let trusted = given
+            .clone()
+            .unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
+        roots.add_parsable_certificates(trusted);
+        let standard =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&provider))
+                .build();
+        let standard = standard.map_err(|_| {
+            Error::invalid("there is no TLS certificate to trust: give one to `tls_ca`")
+        })?;
+
+        let config = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(Error::invalid)?
+            .with_webpki_verifier(Arc::clone(&standard));
+        let config = match identity {
+            None => config.with_no_client_auth(),
+            Some((chain, key)) => {
+                let unreadable =
+                    || Error::invalid("a TLS certificate or private key can't be read");
+                let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| unreadable())?;
+                config
+                    .with_client_auth_cert(certificates(chain)?, key)
+                    .map_err(|_| unreadable())?
+            }
         };
-        let certificates = redis::TlsCertificates {
-            client_tls: self.identity.clone().map(identity),
-            root_cert: self.ca.clone(),
+        Ok(Self {
+            config: config.into(),
+            verifier: Verifier {
+                standard,
+                given: given.unwrap_or_default().into(),
+                dialled: None,
+            },
+            url_host: url_host.and_then(|host| host.to_owned().try_into().ok()),
+        })
+    }
+
+    pub async fn connect(&self, host: &str, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let dialled = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let name = match (&dialled, &self.url_host) {
+            (ServerName::IpAddress(_), Some(url_host)) => url_host.clone(),
+            _ => dialled.clone(),
         };
-        let client = redis::Client::build_with_tls(info, certificates);
-        let client =
-            client.map_err(|_| Error::invalid("a TLS certificate or private key can't be read"))?;
-        Ok(client.get_connection_info().clone())
+        let verifier = Verifier {
+            dialled: Some(dialled),
+            ..self.verifier.clone()
+        };
+        let mut config = ClientConfig::clone(&self.config);
+        config
+            .dangerous()
+            .set_certificate_verifier(Arc::new(verifier));
+        TlsConnector::from(Arc::new(config))
+            .connect(name, stream)
+            .await
     }
 }
 
-pub(super) fn missing_feature() -> Error {
-    Error::invalid("a URL with TLS needs the cargo feature `tls` of cache-redis")
+fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    let all = all.ok().filter(|all| !all.is_empty());
+    all.ok_or_else(|| Error::invalid("a TLS certificate is not in PEM form"))
+}
+
+/// The standard checks, except that the certificate may name the dialled address instead of the
+/// URL's host, and may itself be one of those in `tls_ca`.
+#[derive(Clone, Debug)]
+struct Verifier {
+    standard: Arc<WebPkiServerVerifier>,
+    given: Arc<[CertificateDer<'static>]>,
+    dialled: Option<ServerName<'static>>,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        use rustls::Error::InvalidCertificate;
+
+        let is_given = self.given.iter().any(|given| given == certificate);
+        let verify = |name| {
+            let mut verified = self
+                .standard
+                .verify_server_cert(certificate, chain, name, ocsp, now)
+                .map(drop);
+            // `openssl req -x509` marks a self-signed certificate as an authority, which the
+            // standard checks refuse in a server. An expired one has an error of its own.
+            if is_given
+                && matches!(
+                    verified,
+                    Err(InvalidCertificate(CertificateError::Other(_)))
+                )
+            {
+                verified = verify_server_name(&ParsedCertificate::try_from(certificate)?, name);
+            }
+            match verified {
+                // By default it also has no name but its subject's.
+                Err(InvalidCertificate(CertificateError::NotValidForNameContext {
+                    presented,
+                    ..
+                })) if is_given && presented.is_empty() => Ok(()),
+                verified => verified,
+            }
+        };
+        let by_address = |error| match self.dialled.as_ref().map(verify) {
+            Some(Ok(())) => Ok(()),
+            _ => Err(error),
+        };
+        verify(name)
+            .or_else(by_address)
+            .map(|()| ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.standard
+            .verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.standard
+            .verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.standard.supported_verify_schemes()
+    }
 }

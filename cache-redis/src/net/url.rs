@@ -2,11 +2,9 @@
 
 use cache_core::Error;
 use percent_encoding::percent_decode_str;
-use redis::{
-    ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, io::tcp::TcpSettings,
-};
+use redis::{ConnectionAddr, IntoConnectionInfo};
 
-use super::{Tls, connection::Endpoint, tls};
+use super::endpoint::{Address, Certificates, Endpoint, Login, Provider};
 
 const SENTINEL_PORT: u16 = 26_379;
 
@@ -19,7 +17,18 @@ pub struct Deployment {
 }
 
 impl Deployment {
-    pub fn parse(url: &str, tls: &Tls) -> Result<Self, Error> {
+    /// Takes the server's login from `provider`.
+    pub fn provide_login(&mut self, provider: Provider) -> Result<(), Error> {
+        if let Login::Fixed { .. } = self.server.login {
+            return Err(Error::invalid(
+                "the URL has a login and `credentials` is set too: leave out one of them",
+            ));
+        }
+        self.server.login = Login::Provided(provider);
+        Ok(())
+    }
+
+    pub fn parse(url: &str, tls: &Certificates) -> Result<Self, Error> {
         let url = url.trim();
         let (scheme, rest) = url
             .split_once("://")
@@ -30,13 +39,13 @@ impl Deployment {
                 "it takes one host: any node of a Cluster, or else use redis+sentinel://",
             )),
             None => Ok(Self {
-                server: endpoint(url, tls)?,
+                server: endpoint(url, tls, true)?,
                 sentinels: None,
             }),
         }
     }
 
-    fn parse_sentinels(scheme: &str, rest: &str, tls: &Tls) -> Result<Self, Error> {
+    fn parse_sentinels(scheme: &str, rest: &str, tls: &Certificates) -> Result<Self, Error> {
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -50,9 +59,11 @@ impl Deployment {
             match parameter.split_once('=') {
                 Some(("sentinel_username", value)) => user = Some(decode(value)?),
                 Some(("sentinel_password", value)) => password = Some(decode(value)?),
-                _ => {
-                    return Err(malformed(
-                        "its only parameters are sentinel_username and sentinel_password",
+                other => {
+                    let name = other.map(|(name, _)| name).filter(|_| !query.contains('@'));
+                    return Err(unknown_parameter(
+                        name,
+                        ". A Sentinel URL's only parameters are sentinel_username and sentinel_password",
                     ));
                 }
             }
@@ -66,21 +77,18 @@ impl Deployment {
             } else {
                 format!(":{SENTINEL_PORT}")
             };
-            let Endpoint(info) = endpoint(&format!("{scheme}://{host}{port}"), tls)?;
-            let mut login = info.redis_settings().clone();
-            if let Some(user) = &user {
-                login = login.set_username(user).set_password("");
-            }
-            if let Some(password) = &password {
-                login = login.set_password(password);
-            }
-            let sentinel = Endpoint(info.set_redis_settings(login));
+            let mut sentinel = endpoint(&format!("{scheme}://{host}{port}"), tls, false)?;
+            sentinel.login = self::login(user.as_deref(), password.as_deref());
             // A Sentinel that is listed twice still has one vote.
             if !sentinels.contains(&sentinel) {
                 sentinels.push(sentinel);
             }
         }
-        let server = endpoint(&format!("{scheme}://{login}@primary/{database}"), tls)?;
+        let server = endpoint(
+            &format!("{scheme}://{login}@primary/{database}"),
+            tls,
+            false,
+        )?;
         Ok(Self {
             server,
             sentinels: Some((decode(service)?, sentinels)),
@@ -94,45 +102,113 @@ fn lists_hosts(after_scheme: &str) -> bool {
     hosts.is_some_and(|hosts| hosts.contains(','))
 }
 
-fn endpoint(url: &str, tls: &Tls) -> Result<Endpoint, Error> {
-    let parsed = redis::parse_redis_url(url).ok_or_else(|| {
+/// With `is_seed`, the servers that this one names may share its certificate.
+fn endpoint(url: &str, tls: &Certificates, is_seed: bool) -> Result<Endpoint, Error> {
+    let mut parsed = redis::parse_redis_url(url).ok_or_else(|| {
         malformed("check its scheme, host and port, and percent-encode the password")
     })?;
-    if matches!(parsed.scheme(), "rediss" | "valkeys") && cfg!(not(feature = "tls")) {
-        return Err(tls::missing_feature());
-    }
     // What `redis` would ignore is a setting that is not applied, or the rest of a password.
     let is_known = |name: &str| {
         name == "protocol"
             || parsed.scheme().ends_with("unix") && matches!(name, "user" | "pass" | "db")
     };
-    if parsed.query_pairs().any(|(name, _)| !is_known(&name))
-        || parsed.fragment().is_some_and(|text| text != "insecure")
-    {
-        return Err(malformed(
-            "what follows ? or # is no setting; percent-encode the password",
+    if let Some((name, value)) = parsed.query_pairs().find(|(name, _)| !is_known(name)) {
+        let is_cut_password = url
+            .split_once('?')
+            .is_some_and(|(_, query)| query.contains('@'));
+        return Err(unknown_parameter(
+            Some(&*name).filter(|_| !is_cut_password && !value.is_empty()),
+            "",
         ));
     }
-    let info: ConnectionInfo = parsed
+    match parsed.fragment() {
+        None => {}
+        Some("insecure") => {
+            return Err(Error::invalid(
+                "#insecure is not supported: give the server's certificate to `tls_ca`",
+            ));
+        }
+        Some(_) => return Err(unknown_parameter(None, "")),
+    }
+    let is_tls = matches!(parsed.scheme(), "rediss" | "valkeys");
+    if is_tls {
+        // TLS is this crate's work, and `redis` would ask for a feature of its own.
+        let _ = parsed.set_scheme("redis");
+    } else if tls.ca.is_some() || tls.identity.is_some() {
+        return Err(Error::invalid(
+            "TLS certificates were given, but the URL is not rediss://",
+        ));
+    }
+    let info = parsed
         .into_connection_info()
         .map_err(|error| malformed(error.to_string().trim_end_matches(" - InvalidClientConfig")))?;
-    let mut settings = info
-        .redis_settings()
-        .clone()
-        .set_protocol(ProtocolVersion::RESP2);
-    if settings.username().is_some() && settings.password().is_none() {
-        // Without one, `redis` would stay the default user.
-        settings = settings.set_password("");
+    let (address, host) = match info.addr() {
+        ConnectionAddr::Tcp(host, port) => (Address::Tcp(host.clone(), *port), Some(&**host)),
+        ConnectionAddr::Unix(path) => (Address::Unix(path.clone()), None),
+        _ => return Err(malformed("check its scheme")),
+    };
+    let (settings, _url_host) = (info.redis_settings(), host.filter(|_| is_seed));
+    if is_tls && cfg!(not(feature = "tls")) {
+        return Err(Error::invalid(
+            "a URL with TLS needs the cargo feature `tls` of cache-redis",
+        ));
     }
-    // A server refuses a client's certificate after the TLS handshake, and `redis` passes that on
-    // only while it waits for a reply to its own greeting.
-    if !matches!(info.addr(), ConnectionAddr::TcpTls { .. }) || settings.password().is_some() {
-        settings = settings.set_skip_set_lib_name();
+    Ok(Endpoint {
+        address,
+        login: login(settings.username(), settings.password()),
+        database: settings.db(),
+        #[cfg(feature = "tls")]
+        tls: is_tls
+            .then(|| super::tls::Tls::new(tls.ca.as_deref(), tls.identity.as_ref(), _url_host))
+            .transpose()?,
+    })
+}
+
+fn login(user: Option<&str>, password: Option<&str>) -> Login {
+    if user.or(password).is_none() {
+        return Login::None;
     }
-    let info = info
-        .set_redis_settings(settings)
-        .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    tls.apply(info).map(Endpoint)
+    let [user, password] = [user, password].map(|part| part.unwrap_or_default().into());
+    Login::Fixed { user, password }
+}
+
+/// Parts of the names of other clients' parameters, and what to use instead. The first one counts.
+#[rustfmt::skip]
+const ALTERNATIVES: &[(&[&str], &str)] = &[
+    (&["sentinel", "master"], "use redis+sentinel://hosts/service"),
+    (&["cert", "verif", "insecure", "_ca"], "certificates are always checked: use `tls_ca` and `tls_identity`"),
+    (&["ssl", "tls"], "use rediss:// for TLS"),
+    (&["timeout"], "use `time_budget`"),
+    (&["pass", "user", "auth"], "write user:password@ before the host, or use `credentials`"),
+    (&["db", "database"], "write /<number> at the end of the path"),
+    (&["cluster"], "leave it out, since a Cluster is found from any of its nodes"),
+    (&["pool", "conn", "idle", "retr"], "leave it out, since the cache manages its connections"),
+];
+
+/// `name` is `None` if it may be part of a password.
+fn unknown_parameter(name: Option<&str>, more: &str) -> Error {
+    let is_word = |name: &&str| {
+        name.len() <= 40
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphabetic() || b"_-".contains(&byte))
+    };
+    let Some(name) = name.filter(is_word) else {
+        return malformed(format_args!(
+            "what follows ? or # is no setting; percent-encode the password{more}"
+        ));
+    };
+    let lower = name.to_ascii_lowercase();
+    let found = ALTERNATIVES
+        .iter()
+        .find(|(parts, _)| parts.iter().any(|part| lower.contains(part)));
+    let instead = found.map_or(
+        "leave it out, and see `cache_redis::Builder` for the settings",
+        |(_, instead)| instead,
+    );
+    malformed(format_args!(
+        "the parameter `{name}` is no setting; {instead}{more}"
+    ))
 }
 
 fn decode(text: &str) -> Result<String, Error> {
@@ -152,15 +228,17 @@ mod tests {
 
     /// The servers to ask first, then the primary's user, password and database.
     fn read(url: &str) -> Result<String, Error> {
-        let Deployment { server, sentinels } = Deployment::parse(url, &Tls::default())?;
+        let Deployment { server, sentinels } = Deployment::parse(url, &Certificates::default())?;
         let first = sentinels.map_or_else(|| vec![server.clone()], |(_, all)| all);
         let first: Vec<_> = first.iter().map(Endpoint::to_string).collect();
-        let login = server.0.redis_settings();
-        let [user, password] = [login.username(), login.password()].map(|part| part.unwrap_or("-"));
+        let (user, password) = match &server.login {
+            Login::Fixed { user, password } => (&**user, &**password),
+            _ => ("-", "-"),
+        };
         Ok(format!(
             "{} {user} {password} {}",
             first.join(","),
-            login.db()
+            server.database
         ))
     }
 

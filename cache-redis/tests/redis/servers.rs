@@ -141,10 +141,9 @@ async fn a_full_server_gets_a_new_log() {
     let a = App::install(patient(&server.url()), &db).await.unwrap();
     let b = App::install(patient(&server.url()), &db).await.unwrap();
     a.is_heard_by(&b).await;
-    assert_eq!(
-        server.query::<Vec<String>>(&["KEYS", "*"]),
-        ["shop:{shop}:log"]
-    );
+    let mut keys: Vec<String> = server.query(&["KEYS", "*"]);
+    keys.sort();
+    assert_eq!(keys, ["shop:{shop}:histories", "shop:{shop}:log"]);
 }
 
 #[tokio::test]

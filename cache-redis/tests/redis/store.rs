@@ -83,7 +83,7 @@ async fn a_read_follows_ask_and_moved() {
     };
     let key = "shop:{f(1)}";
     let owner = cluster.owner(key);
-    cluster.nodes[owner].run(&["SET", key, "bytes<expiry>"]);
+    cluster.nodes[owner].run(&["SET", key, "bytes<origin><shards><expiry>"]);
     cluster.move_slot(key, (owner + 1) % 3, read()).await;
     read().await;
 }

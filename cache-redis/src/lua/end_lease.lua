@@ -1,21 +1,21 @@
--- Returns 1 if the token holds the lease, which claim.lua describes.
+-- Ends a token's hold on a lease, which claim.lua describes. Returns { 1 } if it had one.
 local entry, lease = KEYS[1], KEYS[2]
-local token, life, action, duration, bytes = unpack(ARGV)
+local token, life, action, duration, bytes, trailer = unpack(ARGV)
 
 local holder = redis.pcall('HGET', lease, token)
-if type(holder) ~= 'string' then return 0 end
+if type(holder) ~= 'string' then return { 0 } end
 local granted = holder:match('^%d+')
 
 if action == 'store' then
   local expiry = granted + duration
-  local stored = redis.pcall('SET', entry, bytes .. struct.pack('<I8', expiry), 'PXAT', expiry)
+  local stored = redis.pcall('SET', entry, bytes .. trailer .. struct.pack('<I8', expiry), 'PXAT', expiry)
   if stored.err then
     -- A full server must not keep the older value.
     redis.call('DEL', entry, lease)
     return stored
   end
   redis.call('DEL', lease)
-  return 1
+  return { 1 }
 end
 
 if action == 'remove' then
@@ -23,17 +23,15 @@ if action == 'remove' then
   redis.call('DEL', entry, lease)
   redis.call('HSET', lease, 'versions', kept[1], 'failures', (kept[2] or 0) + 1)
 else
-  -- Even to renew: after a deletion, a full server allows the writes below.
+  -- After a deletion, a full server allows the writes below.
   redis.call('HDEL', lease, token)
 end
 
 if action == 'release' then
   if redis.call('HLEN', lease) == 1 then redis.call('DEL', lease) end
-  return 1
+  return { 1 }
 elseif action == 'fail' then
   redis.call('HINCRBY', lease, 'failures', 1)
-elseif action == 'renew' then
-  redis.call('HSET', lease, token, granted .. ' ' .. now + duration)
 end
 redis.call('PEXPIRE', lease, life)
-return 1
+return { 1 }

@@ -1,0 +1,72 @@
+//! A namespace's background work: settling histories, and testing servers that refuse commands.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use cache_core::{Error, l2::background};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{namespace::Namespace, net::Peer};
+
+/// A server counts as refusing until it passes a test this long after its last refusal.
+const RETEST_AFTER: Duration = Duration::from_secs(1);
+const LEAST_PAUSE: Duration = Duration::from_millis(2);
+
+/// Fails if the server is set up wrongly. One that can't be reached is tested once it can.
+pub async fn start(namespace: Arc<Namespace>) -> Result<(), Error> {
+    let (router, slot) = (&namespace.router, namespace.keys.log().slot);
+    let mut is_tested = false;
+    if let Ok(node) = router.node(slot) {
+        match namespace.self_test(&node, &mut Peer::default()).await {
+            Ok(Some(refusal)) if refusal.is_fatal => {
+                return Err(Error::invalid(format_args!(
+                    "this Redis can't carry invalidations, since {}",
+                    refusal.fault
+                )));
+            }
+            Ok(refusal) => {
+                refusal.inspect(|refusal| node.status.note_refusal(&refusal.fault));
+                is_tested = true;
+            }
+            Err(fault) if fault.is_misconfiguration() => return Err(Error::invalid(fault)),
+            Err(_) => {}
+        }
+    }
+    background().spawn(settle_histories(Arc::downgrade(&namespace)));
+    background().spawn(test_servers(Arc::downgrade(&namespace), is_tested));
+    Ok(())
+}
+
+async fn settle_histories(namespace: Weak<Namespace>) {
+    while let Some(namespace) = namespace.upgrade() {
+        namespace.settle_histories().await;
+        let context = Arc::clone(&namespace.router.context);
+        drop(namespace);
+        sleep(LEAST_PAUSE).await;
+        // The record may be evicted or flushed, and is then put back.
+        let _ = timeout(4 * context.heartbeat, context.wake_lineage.notified()).await;
+    }
+}
+
+async fn test_servers(namespace: Weak<Namespace>, mut is_tested: bool) {
+    loop {
+        let since = Instant::now();
+        sleep(RETEST_AFTER).await;
+        let Some(namespace) = namespace.upgrade() else {
+            return;
+        };
+        for node in namespace.router.primaries() {
+            if is_tested && !node.status.is_refusing() || node.status.availability().is_err() {
+                continue;
+            }
+            match namespace.self_test(&node, &mut Peer::default()).await {
+                Ok(Some(refusal)) => node.status.note_refusal(&refusal.fault),
+                Ok(None) => node.status.end_refusal(since),
+                Err(_) => continue,
+            }
+            is_tested = true;
+        }
+    }
+}
