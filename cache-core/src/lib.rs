@@ -19,6 +19,8 @@
 //! |---|---|
 //! | Cache a function | [`cached`], which describes every option |
 //! | Invalidate, peek, write through | [`Cache`], [`invalidate_tag`], [`named`], [`flush`] |
+//! | Control what a value depends on | [`tag`], [`untracked`], [`propagate`] |
+//! | Read your own writes, force a reload, tell a hit | [`consistent`], [`refresh`], [`observe`] |
 //! | Cache without the macro | [`Builder`] |
 //! | Batch frequent writes | [`WriteBehind`] |
 //! | Test, or skip the cache | [`Instance`], [`bypass`] |
@@ -55,7 +57,10 @@ mod codec;
 
 mod base;
 
-pub use api::{Builder, Cache, Instance, Named, flush, invalidate_tag, named};
+pub use api::{
+    Builder, Cache, Entered, Instance, Named, bypass, consistent, flush, invalidate_tag,
+    invalidate_tags, named, observe, propagate, refresh, tag, untracked,
+};
 pub use base::{
     error::Error,
     key::{AsKey, Key},
@@ -65,6 +70,6 @@ pub use cache_macros::cached;
 pub use codec::Codec;
 pub use config::shape;
 pub use invalidate::{Health, Reach};
-pub use load::{Entered, bypass};
+pub use load::Observed;
 pub use stats::{Report, Staleness, Stats, TooFewSamples};
 pub use write_behind::{Updates, WriteBehind, WriteBehindBuilder};

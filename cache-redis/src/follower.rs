@@ -211,5 +211,11 @@ fn message((id, fields): Record) -> Message {
     let at = UNIX_EPOCH
         .checked_add(Duration::from_millis(id.0))
         .unwrap_or(UNIX_EPOCH);
-    Message { origin, target, at }
+    let index = id.position(0).index;
+    Message {
+        origin,
+        target,
+        index,
+        at,
+    }
 }

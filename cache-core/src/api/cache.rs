@@ -9,8 +9,10 @@ use crate::{
     },
     config::shape::{Convert, Shape},
     invalidate::{Invalidation, Reach},
-    l2::Target,
-    load::{AnyCache, Call, Lookup, Miss, Turn, TypedCache, WriteThrough},
+    load::{
+        AnyCache, Call, KeyCheck, Lookup, Miss, Turn, TypedCache,
+        context::{self, Context},
+    },
     stats::Stats,
 };
 
@@ -69,11 +71,13 @@ impl<K: Key, R: 'static> Cache<K, R> {
             Lookup::Hit(output) => return output,
             Lookup::Miss(call) => call,
         };
-        Box::pin(call.run_in_place(load)).await
+        call.run(async { load().await }).await
     }
 
     /// Like [`get_or_load`](Self::get_or_load), for a load that owns what it uses, and so can
     /// refresh or audit behind the call. `load` is called at most once, and only if it is needed.
+    ///
+    /// Behind the call it runs in another task, so it must not read task-locals.
     pub async fn get_or_refresh<Q, Form, F>(&self, key: &Q, load: impl Fn() -> F) -> R
     where
         Q: ?Sized + AsKey<K, Form>,
@@ -84,16 +88,22 @@ impl<K: Key, R: 'static> Cache<K, R> {
             Lookup::Hit(output) => return output,
             Lookup::Miss(call) => call,
         };
-        call.run_refreshing(load, |load| load(), |load| load())
+        call.run_refreshing(load, |load| load(), |load| (KeyCheck::none(), load()))
             .await
     }
 
     /// The key's value if L1 has it fresh. It loads nothing and does not count as a request.
     pub fn peek<Q: ?Sized + AsKey<K, Form>, Form>(&self, key: &Q) -> Option<R> {
+        if !context::is_plain() {
+            let value = self
+                .cache
+                .peek_in(&Context::current(), &self.any_key(key))?;
+            return Some((self.typed.convert().output)(value));
+        }
         self.typed.peek(self.hash(key), &|other| key.matches(other))
     }
 
-    /// Invalidates one key, on every instance. Call it after the write has committed.
+    /// Invalidates one key and every value that was built from it, on every instance. Call it after the write has committed.
     ///
     /// # Errors
     ///
@@ -103,7 +113,22 @@ impl<K: Key, R: 'static> Cache<K, R> {
         &self,
         key: &Q,
     ) -> Result<Reach, Error> {
-        let invalidation = Invalidation::of_key(&self.cache.l1, self.any_key(key));
+        let invalidation = Invalidation::of_keys(&self.cache.l1, [self.any_key(key)]);
+        self.cache.invalidator.invalidate(invalidation).send().await
+    }
+
+    /// Like [`invalidate`](Self::invalidate), for any number of keys. It takes two round trips for
+    /// each thousand, and several thousand are under way at once.
+    ///
+    /// # Errors
+    ///
+    /// As [`invalidate`](Self::invalidate).
+    pub async fn invalidate_many<Form>(
+        &self,
+        keys: impl IntoIterator<Item: AsKey<K, Form>>,
+    ) -> Result<Reach, Error> {
+        let keys = keys.into_iter().map(|key| self.any_key(&key));
+        let invalidation = Invalidation::of_keys(&self.cache.l1, keys);
         self.cache.invalidator.invalidate(invalidation).send().await
     }
 
@@ -114,7 +139,7 @@ impl<K: Key, R: 'static> Cache<K, R> {
     ///
     /// As [`invalidate`](Self::invalidate).
     pub async fn invalidate_all(&self) -> Result<Reach, Error> {
-        let target = Target::Function(self.cache.config.names.function.to_string());
+        let target = self.cache.name.clone();
         self.cache
             .invalidator
             .invalidate(Invalidation::from_iter([target]))
@@ -126,19 +151,17 @@ impl<K: Key, R: 'static> Cache<K, R> {
     ///
     /// If anything else wrote, loaded or invalidated the key meanwhile, or `write` fails or is
     /// cancelled, the key is invalidated. Other instances drop their copy either way. The result is
-    /// `write`'s own, whatever happens to Redis. Other entries with the key's tags are not touched.
+    /// `write`'s own, whatever happens to Redis. Values that were built from the key's old value
+    /// are invalidated. Other entries that merely have the key's tags are not touched.
+    ///
+    /// A write that fails or is cancelled may still commit, so its invalidation is repeated about
+    /// 1, 5 and 30 seconds later.
     pub async fn write_through<Q, Form>(&self, key: &Q, write: impl IntoFuture<Output = R>) -> R
     where
         Q: ?Sized + AsKey<K, Form>,
     {
-        let convert = self.typed.convert();
-        let through = WriteThrough::begin(&self.cache, self.any_key(key)).await;
-        let value = match (convert.stored)(write.await) {
-            Ok(value) => value,
-            Err(failed) => return failed,
-        };
-        through.finish(&value).await;
-        (convert.output)(value)
+        let call = Call::write(&self.cache, self.any_key(key), self.typed.convert());
+        call.run(write.into_future()).await
     }
 
     /// The counters of this cache on this instance.
@@ -163,7 +186,7 @@ impl<K: Key, R: 'static> Cache<K, R> {
         self.cache.config.hasher.hash_one(key)
     }
 
-    fn any_key<Q: ?Sized + AsKey<K, Form>, Form>(&self, key: &Q) -> AnyKey {
+    pub(crate) fn any_key<Q: ?Sized + AsKey<K, Form>, Form>(&self, key: &Q) -> AnyKey {
         AnyKey::new(self.hash(key), key.to_key())
     }
 }

@@ -4,6 +4,7 @@ use std::{
     any::Any,
     collections::HashMap,
     fmt,
+    marker::PhantomData,
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -20,8 +21,8 @@ use crate::{
     invalidate::{Health, Invalidator},
     l2::{Client, L2, Leases, Settings},
     load::{
-        Entered, Services, Turn, TypedCache,
-        context::{self, Layer},
+        Services, Turn, TypedCache,
+        context::{self, AnyInstance, Context},
     },
     stats::Report,
 };
@@ -90,13 +91,17 @@ impl Instance {
     /// Makes this the current instance on this thread, until the guard is dropped. That suits a
     /// `#[tokio::test]`; on a runtime with several threads use [`scope`](Self::scope).
     pub fn enter(&self) -> Entered {
-        Layer::Instance(Some(self.0.clone())).enter()
+        Entered(set_instance(Some(self.0.clone())), PhantomData)
     }
 
     /// Makes this the current instance while `future` is polled. Refreshes inherit it, but tasks
-    /// that `future` spawns don't.
+    /// that `future` spawns only through [`propagate`](crate::propagate).
     pub fn scope<F: IntoFuture>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
-        Layer::Instance(Some(self.0.clone())).around(future.into_future())
+        let inner: AnyInstance = self.0.clone();
+        context::scoped(
+            move |context| context.instance = Some(inner.clone()),
+            future.into_future(),
+        )
     }
 
     /// Moves a test instance's clock forward, frees what has expired and publishes metrics.
@@ -126,6 +131,14 @@ impl Instance {
     /// that has lately had the fewest hits for each of its bytes gives way first.
     pub fn set_memory_limit(&self, bytes: u64) {
         self.services().memory.set_limit(bytes);
+    }
+
+    /// With `false`, every call runs its body, and nothing is shared or stored. Use it to rule the
+    /// cache out during an incident. `max_loads` and `timeout` still apply.
+    ///
+    /// Invalidations still go out and come in, so it is safe to enable the instance again.
+    pub fn set_enabled(&self, is_enabled: bool) {
+        self.invalidator().trust.set_enabled(is_enabled);
     }
 
     /// The state of the link to Redis, for a readiness probe. It makes no request.
@@ -210,9 +223,10 @@ impl Instance {
 
     fn with(clock: Clock, random: Random) -> Self {
         let services = Services {
-            invalidator: Invalidator::new(clock.clone(), random.token()),
+            invalidator: Invalidator::new(clock.clone(), random.clone()),
             leases: Leases::new(clock.clone(), random.clone()),
             memory: Arc::default(),
+            unfinished: Arc::default(),
             clock,
             random,
         };
@@ -228,5 +242,31 @@ impl fmt::Debug for Instance {
         f.debug_struct("Instance")
             .field("health", &self.health())
             .finish_non_exhaustive()
+    }
+}
+
+/// Keeps an instance current on this thread. See [`Instance::enter`].
+#[must_use = "the instance is left when this is dropped"]
+pub struct Entered(Option<AnyInstance>, PhantomData<*const ()>);
+
+/// Returns the one before.
+fn set_instance(instance: Option<AnyInstance>) -> Option<AnyInstance> {
+    Context {
+        instance,
+        ..Context::current()
+    }
+    .install()
+    .instance
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        set_instance(self.0.take());
+    }
+}
+
+impl fmt::Debug for Entered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Entered").finish_non_exhaustive()
     }
 }

@@ -12,18 +12,30 @@ use crate::{
 ///
 /// As [`Cache::invalidate`](crate::Cache::invalidate).
 pub async fn invalidate_tag(tag: impl AsRef<str>) -> Result<Reach, Error> {
-    let mut invalidation = Invalidation::default();
-    invalidation.add_tag(tag.as_ref().to_owned());
-    Instance::current()
-        .invalidator()
-        .invalidate(invalidation)
-        .send()
-        .await
+    invalidate_tags([tag]).await
 }
 
-/// Waits until Redis has acknowledged every invalidation made so far, with its repeat if there is a
-/// [replica lag](Instance::set_replica_lag). Call it before the process exits, under a timeout: it
-/// waits for as long as Redis is down.
+/// Like [`invalidate_tag`], for any number of tags. It takes one round trip for each thousand.
+///
+/// # Errors
+///
+/// As [`Cache::invalidate`](crate::Cache::invalidate).
+pub async fn invalidate_tags(tags: impl IntoIterator<Item: AsRef<str>>) -> Result<Reach, Error> {
+    let mut invalidation = Invalidation::default();
+    tags.into_iter()
+        .for_each(|tag| invalidation.add_tag(tag.as_ref().to_owned()));
+    let outgoing = Instance::current().invalidator().invalidate(invalidation);
+    outgoing.send().await
+}
+
+/// Waits for what the cache still has to do behind the calls made so far. Call it before the
+/// process exits, under a timeout: it waits for as long as Redis is down.
+///
+/// That is refreshes, audits and detached loads, and then invalidations until Redis has
+/// acknowledged them. It includes the repeat after a [replica lag](Instance::set_replica_lag), and
+/// the repeat one second after a write that failed or was cancelled.
 pub async fn flush() {
-    Instance::current().invalidator().flush().await;
+    let services = Instance::current().services().clone();
+    services.unfinished.finish().await;
+    services.invalidator.flush().await;
 }

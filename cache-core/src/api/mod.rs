@@ -6,9 +6,13 @@ mod housekeeping;
 mod instance;
 mod invalidate;
 mod named;
+mod scopes;
+mod write;
 
 pub use builder::Builder;
 pub use cache::Cache;
-pub use instance::Instance;
-pub use invalidate::{flush, invalidate_tag};
+pub use instance::{Entered, Instance};
+pub use invalidate::{flush, invalidate_tag, invalidate_tags};
 pub use named::{Named, named};
+pub use scopes::{bypass, consistent, observe, propagate, refresh, tag, untracked};
+pub use write::{Write, Writing};

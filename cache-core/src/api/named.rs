@@ -1,6 +1,6 @@
 //! Reaches a cache by its name alone.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, hash::Hash, sync::Arc};
 
 use serde::Serialize;
 
@@ -8,9 +8,10 @@ use super::instance::Instance;
 use crate::{
     base::{
         error::Error,
-        key::{entry_id, escape_name},
+        key::{entry_id, escape_name, has_one_spelling, spelling_tag, stable_digest},
     },
     invalidate::{Invalidation, Invalidator, Reach},
+    l1::L1,
     l2::Target,
     stats::Stats,
 };
@@ -40,27 +41,24 @@ impl Named {
     /// # Errors
     ///
     /// Also if the cache is in use here and `key` is not of its key type.
-    pub async fn invalidate<Q: ?Sized + Serialize>(&self, key: &Q) -> Result<Reach, Error> {
-        let Self { invalidator, name } = self;
-        let json = serde_json::to_string(key).unwrap_or_default();
-        let id = entry_id(name, &json);
-        let mut invalidation = Invalidation::default();
-        // The tag reaches a generic function's instantiations.
-        invalidation.add_tag(id.clone());
-        invalidation.add(Target::Key(id));
-        let sent = invalidator.invalidate(invalidation).send().await;
+    pub async fn invalidate<Q: ?Sized + Serialize + Hash>(&self, key: &Q) -> Result<Reach, Error> {
+        let mut keys = Keys::new(self);
+        keys.add(key);
+        keys.send().await
+    }
 
-        let caches = invalidator.registry.named(name);
-        if caches.is_empty()
-            || caches
-                .iter()
-                .any(|cache| cache.config.parse_key(&json).is_some())
-        {
-            return sent;
-        }
-        Err(Error::invalid(format_args!(
-            "the key is not of the key type of cache `{name}`"
-        )))
+    /// Like [`Cache::invalidate_many`](crate::Cache::invalidate_many).
+    ///
+    /// # Errors
+    ///
+    /// As [`invalidate`](Self::invalidate).
+    pub async fn invalidate_many(
+        &self,
+        keys: impl IntoIterator<Item: Serialize + Hash>,
+    ) -> Result<Reach, Error> {
+        let mut all = Keys::new(self);
+        keys.into_iter().for_each(|key| all.add(&key));
+        all.send().await
     }
 
     /// Like [`Cache::invalidate_all`](crate::Cache::invalidate_all).
@@ -80,6 +78,69 @@ impl Named {
             .named(&self.name)
             .first()
             .map(|cache| cache.stats())
+    }
+}
+
+/// The invalidation of some keys of a cache that may not be in use here.
+struct Keys<'a> {
+    named: &'a Named,
+    caches: Vec<Arc<L1>>,
+    invalidation: Invalidation,
+    has_one_spelling: Option<bool>,
+    has_misfit: bool,
+}
+
+impl<'a> Keys<'a> {
+    fn new(named: &'a Named) -> Self {
+        let caches = named.invalidator.registry.named(&named.name);
+        Self {
+            named,
+            caches,
+            invalidation: Invalidation::default(),
+            has_one_spelling: None,
+            has_misfit: false,
+        }
+    }
+
+    fn add<Q: ?Sized + Serialize + Hash>(&mut self, key: &Q) {
+        let (name, json) = (
+            &self.named.name,
+            serde_json::to_string(key).unwrap_or_default(),
+        );
+        let id = entry_id(name, &json);
+        // The tag reaches a generic function's instantiations.
+        self.invalidation.add_tag(id.clone());
+        self.invalidation.add(Target::Key(id));
+
+        // The cache's own key type knows best which keys are equal: `key` may be its text.
+        let parsed = self
+            .caches
+            .iter()
+            .find_map(|cache| Some((cache, cache.config.parse_key(&json)?)));
+        self.has_misfit |= parsed.is_none() && !self.caches.is_empty();
+        let tag = match parsed {
+            Some((cache, key)) => cache.config.names.spelling_tag_under(name, &key),
+            None if *self
+                .has_one_spelling
+                .get_or_insert_with(has_one_spelling::<Q>) =>
+            {
+                None
+            }
+            None => Some(spelling_tag(name, stable_digest(key))),
+        };
+        tag.into_iter()
+            .for_each(|tag| self.invalidation.add_tag(tag));
+    }
+
+    async fn send(self) -> Result<Reach, Error> {
+        let Named { invalidator, name } = self.named;
+        let sent = invalidator.invalidate(self.invalidation).send().await;
+        match self.has_misfit {
+            true => Err(Error::invalid(format_args!(
+                "the key is not of the key type of cache `{name}`"
+            ))),
+            false => sent,
+        }
     }
 }
 

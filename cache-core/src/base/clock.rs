@@ -61,6 +61,8 @@ pub(crate) enum Clock {
 /// Tokio's clock, which a test can pause, plus whatever the test has skipped.
 pub(crate) struct TestClock {
     start: Instant,
+    /// Whose time it is, when the cache is on its own runtime for a caller that blocks.
+    runtime: Option<Handle>,
     skipped: AtomicU64,
     jumped: Notify,
 }
@@ -69,6 +71,8 @@ impl TestClock {
     #[inline(never)]
     fn now(&self) -> Time {
         let skipped = Duration::from_nanos(self.skipped.load(Ordering::SeqCst));
+        let runtime = self.runtime.as_ref().filter(|_| runtime::is_blocking());
+        let _entered = runtime.map(Handle::enter);
         Time::START + self.start.elapsed() + skipped
     }
 
@@ -82,6 +86,7 @@ impl Clock {
     pub fn for_test() -> Self {
         Self::Test(Arc::new(TestClock {
             start: Instant::now(),
+            runtime: Handle::try_current().ok(),
             skipped: AtomicU64::new(0),
             jumped: Notify::new(),
         }))

@@ -1,6 +1,7 @@
 //! Where background work runs.
 
 use std::{
+    cell::Cell,
     future,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::LazyLock,
@@ -23,9 +24,46 @@ pub fn background() -> &'static Handle {
     &HANDLE
 }
 
-/// The caller's runtime, or the [`background`] one for a caller outside tokio.
+thread_local! {
+    static IS_BLOCKING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The caller's runtime, or the [`background`] one for a caller that is outside tokio or blocks
+/// its thread.
 pub fn current() -> Handle {
-    Handle::try_current().unwrap_or_else(|_| background().clone())
+    match Handle::try_current() {
+        Ok(runtime) if !is_blocking() => runtime,
+        _ => background().clone(),
+    }
+}
+
+/// Whether this thread is inside [`block_on`], so that its own runtime may stand still.
+pub(crate) fn is_blocking() -> bool {
+    IS_BLOCKING.get()
+}
+
+/// Runs the read path for a function that is not async. Any thread may call it.
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_BLOCKING.set(self.0);
+        }
+    }
+
+    let _restore = Restore(IS_BLOCKING.replace(true));
+    // A task that has used up its turn is woken by its runtime, which this call may be blocking.
+    pollster::block_on(tokio::task::coop::unconstrained(future))
+}
+
+/// Has `future` take its timers and tasks from the [`current`] runtime.
+pub(crate) async fn on_current<F: Future>(future: F) -> F::Output {
+    let mut future = std::pin::pin!(future);
+    let poll = |context: &mut std::task::Context<'_>| {
+        let _entered = is_blocking().then(|| background().enter());
+        future.as_mut().poll(context)
+    };
+    future::poll_fn(poll).await
 }
 
 pub(crate) fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) {

@@ -1,13 +1,12 @@
 //! Values as bytes: what comes out is what went in, or nothing.
 //!
-//! A [`ValueCodec`] makes the payload of a cached value, and an [`entry`] puts a header in front of
+//! A [`ValueCodec`] makes the payload of a cached value, and an entry in L2 puts a header in front of
 //! it. A write-behind update has a payload of its own, in [`journal`].
 
 mod compare;
 mod compress;
 mod debug_text;
 mod digest;
-pub(crate) mod entry;
 mod format;
 mod guard;
 pub(crate) mod journal;

@@ -1,8 +1,8 @@
 //! What a cache and its entries are called in Redis, in the log and in metrics.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use crate::base::key::{AnyKey, bounded, escape_name};
+use crate::base::key::{AnyKey, bounded, entry_id, escape_name, spelling_tag};
 
 #[derive(Clone)]
 pub(crate) struct Names {
@@ -15,6 +15,8 @@ pub(crate) struct Names {
     pub source: NameSource,
     /// Another function has the same names, so this one stays out of L2.
     pub is_ambiguous: bool,
+    /// Learnt from the first key, since it depends on the type alone.
+    pub(crate) keys_have_one_spelling: OnceLock<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +32,7 @@ pub(crate) enum NameSource {
 pub(crate) struct KeyNames {
     pub id: String,
     pub tags: Vec<String>,
+    pub spelling_tag: Option<String>,
     /// No other key has this id.
     pub is_exact: bool,
     /// Another instance can get the key back from the id.
@@ -46,11 +49,24 @@ impl Names {
             label: label.into(),
             source,
             is_ambiguous: false,
+            keys_have_one_spelling: OnceLock::new(),
         }
     }
 
     pub fn id(&self, key: &AnyKey) -> String {
-        key.text().id(&self.entries)
+        entry_id(&self.entries, &key.json())
+    }
+
+    /// The tag that reaches the entries of all keys equal to this one, if the id can't.
+    pub fn spelling_tag(&self, key: &AnyKey) -> Option<String> {
+        self.spelling_tag_under(&self.entries, key)
+    }
+
+    pub fn spelling_tag_under(&self, name: &str, key: &AnyKey) -> Option<String> {
+        let is_needless = self
+            .keys_have_one_spelling
+            .get_or_init(|| key.has_one_spelling());
+        (!is_needless).then(|| spelling_tag(name, key.stable_digest()))
     }
 
     pub(super) fn of_key(&self, key: &AnyKey, tags: Vec<String>) -> KeyNames {
@@ -59,10 +75,12 @@ impl Names {
         if self.source == NameSource::Attribute && self.entries != self.function {
             // Whoever invalidates by name can't list the instantiations.
             tags.push(bounded(text.id(&self.function)));
+            tags.extend(self.spelling_tag_under(&self.function, key));
         }
         KeyNames {
             id: text.id(&self.entries),
             tags,
+            spelling_tag: self.spelling_tag(key),
             is_exact: text.is_exact,
             is_recoverable: text.is_recoverable(),
         }

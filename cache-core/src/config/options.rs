@@ -108,6 +108,11 @@ impl Options {
         active_at + self.takeover_after
     }
 
+    /// Whether `stale_if_error` lets a value with this life stand in for a load.
+    pub fn may_stand_in(&self, life: &Life, now: Time) -> bool {
+        !self.stale_if_error.is_zero() && life.lasts(self.stale_if_error, now)
+    }
+
     /// When a value that L1 got at `stored_at` has to leave it.
     pub fn leaves_l1(&self, life: &Life, stored_at: Time) -> Time {
         life.expires

@@ -97,7 +97,6 @@ pub(crate) struct Convert<R> {
     pub stored: fn(R) -> Result<AnyValue, R>,
     pub share: fn(&R) -> Option<SharedError>,
     /// Makes a failed output. It is set with `timeout`.
-    #[allow(dead_code)]
     pub from_error: Option<fn(Error) -> R>,
 }
 

@@ -1,6 +1,7 @@
 //! Hears other instances' invalidations.
 
 use std::{
+    slice,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
@@ -11,14 +12,13 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Invalidation, Invalidator};
+use super::{Invalidation, Invalidator, invalidation::Removal};
 use crate::{
     base::{
         clock::next_in_order,
         runtime::{self, backoff},
     },
-    l2::{Budget, Client, Continuity, LogPage, Position, Target},
-    stats::{Counter, Counters},
+    l2::{Budget, Client, Continuity, LogPage, MAX_QUEUE_TIME, Position, Target},
 };
 
 /// How far this instance has come in the log.
@@ -29,6 +29,9 @@ pub(crate) struct Follower {
     moved: Notify,
     /// Every invalidation that returned before this place in order has been applied.
     heard_through: AtomicU64,
+    /// A catch-up that was asked for before this place in order has had its answer.
+    answered_through: AtomicU64,
+    catch_up_wanted: Notify,
     is_following: AtomicBool,
 }
 
@@ -49,6 +52,7 @@ impl Invalidator {
                     if follower.is_following.swap(false, SeqCst) {
                         tracing::warn!(%error, "can't hear invalidations; L1 is trusted for max_lag only");
                     }
+                    follower.moved.notify_waiters();
                     let pause = backoff(
                         Duration::from_millis(10),
                         Duration::from_millis(200),
@@ -80,7 +84,8 @@ impl Invalidator {
             if had_position {
                 tracing::warn!("invalidations may have been missed; dropping L1");
             }
-            self.apply(&Target::Namespace, None);
+            self.apply(&Target::Namespace, &Removal::ById);
+            self.dependencies.history.restart_at(page.position);
         }
         if page.continuity == Continuity::Suspect {
             self.invalidate_once(Invalidation::from_iter([Target::Namespace]))
@@ -91,14 +96,19 @@ impl Invalidator {
             self.invalidate_once(Invalidation::from_iter(unconfirmed))
                 .send_behind();
         }
-        // This instance's own were in force before they were sent.
-        for message in page
-            .messages
-            .iter()
-            .filter(|message| message.origin != Some(self.origin))
-        {
-            self.apply(&message.target, None);
-            self.counters.received(message.at);
+        for message in &page.messages {
+            let at = Position {
+                index: message.index,
+                ..page.position
+            };
+            self.dependencies
+                .history
+                .logged(slice::from_ref(&message.target), at);
+            // This instance's own were in force before they were sent.
+            if message.origin != Some(self.origin) {
+                self.apply(&message.target, &Removal::ById);
+                self.counters.received(message.at);
+            }
         }
     }
 }
@@ -108,39 +118,96 @@ impl Follower {
         self.is_following.load(SeqCst)
     }
 
-    pub(super) async fn until_position(&self, is_reached: impl Fn(Position) -> bool) {
+    pub(super) async fn until(&self, is_reached: impl Fn() -> bool) {
         loop {
             let moved = self.moved.notified();
-            if self.position.lock().is_some_and(&is_reached) {
+            if is_reached() {
                 return;
             }
             moved.await;
         }
     }
 
+    /// `None` until the log has been read.
+    pub fn position(&self) -> Option<Position> {
+        *self.position.lock()
+    }
+
+    pub fn has_reached(&self, end: Position) -> bool {
+        self.position()
+            .is_some_and(|at| at.epoch == end.epoch && at.index >= end.index)
+    }
+
     pub fn has_heard(&self, order: u64) -> bool {
         self.heard_through.load(SeqCst) > order
     }
 
-    /// Waits, within the budget, until the log has been applied up to its present end.
-    pub async fn catch_up(&self, client: &Client, budget: &mut Budget, counters: &Counters) {
-        if !self.is_following() {
-            return;
+    /// Waits, within the budget, until the log has been applied up to `end`. That was its end at
+    /// some moment after `asked` in order. Returns whether it has been.
+    pub async fn reach(
+        &self,
+        end: Position,
+        asked: u64,
+        client: &Client,
+        budget: &mut Budget,
+    ) -> bool {
+        let is_reached = self.wait(|| self.has_reached(end), client, budget).await;
+        if is_reached {
+            self.heard_through.fetch_max(asked + 1, SeqCst);
         }
-        let order = next_in_order();
-        let reached = client.spend(budget, |limit| async move {
-            let out_of_time = runtime::sleep(limit);
-            let end = client.l2.log_end(limit).await.ok()?;
-            let is_past = |at: Position| at.epoch == end.epoch && at.index >= end.index;
-            tokio::select! {
-                biased;
-                () = self.until_position(is_past) => Some(()),
-                () = out_of_time => None,
+        is_reached
+    }
+
+    /// Waits, within the budget, for every invalidation that has returned on any instance before
+    /// this place in order. Returns whether all have been applied.
+    pub async fn catch_up(&self, order: u64, client: &Client, budget: &mut Budget) -> bool {
+        if !self.has_heard(order) && self.is_following() {
+            self.catch_up_wanted.notify_one();
+            let is_answered =
+                || self.has_heard(order) || self.answered_through.load(SeqCst) > order;
+            self.wait(is_answered, client, budget).await;
+        }
+        self.has_heard(order)
+    }
+
+    /// One request at a time serves all who asked before it was sent.
+    pub(super) async fn answer_catch_ups(self: Arc<Self>, client: Arc<Client>) {
+        loop {
+            self.catch_up_wanted.notified().await;
+            let (asked, budget) = (next_in_order(), &mut Budget::default());
+            if let Some(Ok(end)) = client.spend(budget, |limit| client.l2.log_end(limit)).await {
+                self.reach(end, asked, &client, budget).await;
             }
-        });
-        match reached.await.flatten() {
-            Some(()) => _ = self.heard_through.fetch_max(order, SeqCst),
-            None => _ = counters.add(Counter::L2Errors),
+            self.answered_through.store(asked, SeqCst);
+            self.moved.notify_waiters();
         }
+    }
+
+    async fn wait(
+        &self,
+        is_reached: impl Fn() -> bool,
+        client: &Client,
+        budget: &mut Budget,
+    ) -> bool {
+        if !is_reached() && self.is_following() {
+            // A follower that is working through a burst is no fault of Redis.
+            let wait = async |limit| {
+                let longest = runtime::sleep(MAX_QUEUE_TIME).deadline();
+                loop {
+                    let (before, pause) = (self.position(), runtime::sleep(limit));
+                    let is_last = pause.deadline() >= longest;
+                    tokio::select! {
+                        biased;
+                        () = self.until(|| is_reached() || !self.is_following()) => return,
+                        () = pause => {}
+                    }
+                    if is_last || self.position() == before {
+                        return;
+                    }
+                }
+            };
+            client.spend(budget, wait).await;
+        }
+        is_reached()
     }
 }

@@ -8,26 +8,33 @@ use crate::{
     l2::Target,
 };
 
-/// A key that its cache need not parse from the entry's id.
-pub(super) type KnownKey = (Arc<L1>, AnyKey);
+/// How the entry of a [`Target::Key`] is found in this process.
+pub(super) enum Removal {
+    /// Each cache of that name parses the key from the id.
+    ById,
+    /// This cache has the key already.
+    ByKey(Arc<L1>, AnyKey),
+    /// The entry stays, since it is the one that replaces the old value.
+    Keep,
+}
 
 #[derive(Default)]
 pub(crate) struct Invalidation {
     pub(super) targets: Vec<Target>,
     /// One for each target.
-    pub(super) keys: Vec<Option<KnownKey>>,
+    pub(super) removals: Vec<Removal>,
 }
 
 impl Invalidation {
-    pub fn of_key(cache: &Arc<L1>, key: AnyKey) -> Self {
+    pub fn of_keys(cache: &Arc<L1>, keys: impl IntoIterator<Item = AnyKey>) -> Self {
         let mut invalidation = Self::default();
-        invalidation.add_key(cache, key);
+        keys.into_iter()
+            .for_each(|key| invalidation.add_key(cache, key));
         invalidation
     }
 
     pub fn add(&mut self, target: Target) {
-        self.targets.push(target);
-        self.keys.push(None);
+        self.push(target, Removal::ById);
     }
 
     pub fn add_tag(&mut self, tag: String) {
@@ -35,8 +42,30 @@ impl Invalidation {
     }
 
     pub fn add_key(&mut self, cache: &Arc<L1>, key: AnyKey) {
-        self.targets.push(Target::Key(cache.config.names.id(&key)));
-        self.keys.push(Some((cache.clone(), key)));
+        let names = &cache.config.names;
+        let (id, spelling_tag) = (names.id(&key), names.spelling_tag(&key));
+        self.push(Target::Key(id), Removal::ByKey(cache.clone(), key));
+        spelling_tag.into_iter().for_each(|tag| self.add_tag(tag));
+    }
+
+    /// Invalidates all that has the key's old value, except the key's own entry and flights here.
+    pub fn add_replaced(&mut self, id: String) {
+        self.push(Target::Key(id), Removal::Keep);
+    }
+
+    /// Keeps the first of equal targets.
+    pub fn without_repeats(self) -> Self {
+        let mut seen = foldhash::HashSet::default();
+        let all = self.targets.into_iter().zip(self.removals);
+        let (targets, removals) = all
+            .filter(|(target, _)| seen.insert(target.clone()))
+            .unzip();
+        Self { targets, removals }
+    }
+
+    fn push(&mut self, target: Target, removal: Removal) {
+        self.targets.push(target);
+        self.removals.push(removal);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod apply;
 mod follower;
+mod intents;
 mod invalidation;
 mod outbox;
 mod registry;
@@ -11,13 +12,14 @@ mod sender;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use follower::Follower;
+pub(crate) use intents::HeldIntent;
 pub(crate) use invalidation::Invalidation;
 pub(crate) use outbox::Outbox;
 pub use sender::Reach;
 
-use self::{registry::Registry, repeats::Repeats};
+use self::{intents::Intents, invalidation::Removal, registry::Registry, repeats::Repeats};
 use crate::{
-    base::{clock::Clock, error::Error, runtime, tasks::Tasks},
+    base::{clock::Clock, error::Error, random::Random, runtime, tasks::Tasks},
     l1::{Dependencies, Trust},
     l2::{Client, Target},
     stats::{InstanceCounters, InstanceStats},
@@ -45,28 +47,32 @@ pub(crate) struct Invalidator {
     pub outbox: Arc<Outbox>,
     pub follower: Arc<Follower>,
     pub repeats: Repeats,
+    intents: Intents,
     clock: Clock,
+    random: Random,
     client: OnceLock<Arc<Client>>,
     /// Tells this instance's messages in the log from others'.
     origin: u64,
-    counters: InstanceCounters,
+    counters: Arc<InstanceCounters>,
     tasks: Tasks,
 }
 
 impl Invalidator {
-    pub fn new(clock: Clock, origin: u64) -> Arc<Self> {
-        let trust = Arc::<Trust>::default();
+    pub fn new(clock: Clock, random: Random) -> Arc<Self> {
+        let (trust, counters) = (Arc::<Trust>::default(), Arc::<InstanceCounters>::default());
         Arc::new(Self {
             registry: Registry::default(),
             dependencies: Arc::new(Dependencies::new(trust.clone())),
             trust,
-            outbox: Arc::default(),
+            outbox: Arc::new(Outbox::new(counters.clone())),
             follower: Arc::default(),
             repeats: Repeats::default(),
             clock,
             client: OnceLock::new(),
-            origin,
-            counters: InstanceCounters::default(),
+            intents: Intents::default(),
+            origin: random.token(),
+            random,
+            counters: counters.clone(),
             tasks: Tasks::default(),
         })
     }
@@ -79,13 +85,11 @@ impl Invalidator {
             ));
         }
         self.trust.expect_heartbeats(client.settings.max_lag);
-        self.apply(&Target::Namespace, None);
+        self.apply(&Target::Namespace, &Removal::ById);
         self.spawn(Self::follow(Arc::downgrade(self), client.clone()));
-        self.spawn(sender::retry(
-            client.clone(),
-            self.outbox.clone(),
-            self.origin,
-        ));
+        self.spawn(self.follower.clone().answer_catch_ups(client.clone()));
+        self.spawn(self.sender(client).retry());
+        self.spawn(Self::tend_intents(Arc::downgrade(self)));
         Ok(())
     }
 
@@ -93,7 +97,7 @@ impl Invalidator {
     pub async fn first_contact(&self, client: &Client) {
         tokio::select! {
             biased;
-            () = self.follower.until_position(|_| true) => {}
+            () = self.follower.until(|| self.follower.position().is_some()) => {}
             () = runtime::sleep(client.settings.time_budget) => {}
         }
     }
@@ -110,6 +114,7 @@ impl Invalidator {
     pub async fn flush(&self) {
         self.flush_repeats().await;
         self.outbox.flush().await;
+        self.clear_intents().await;
     }
 
     pub fn health(&self) -> Health {

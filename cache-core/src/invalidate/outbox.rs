@@ -3,7 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -13,29 +16,30 @@ use tokio::sync::Notify;
 use crate::{
     base::clock::{Time, next_in_order},
     l2::{Address, Target},
+    stats::InstanceCounters,
 };
 
-/// Past this many, invalidations collapse into one of the namespace.
-const MOST_PENDING: usize = 10_000;
-const MOST_UNCONFIRMED: usize = 100_000;
+/// Past this many, invalidations collapse into one of the namespace, to bound memory.
+const MOST_IN_OUTAGE: usize = 10_000;
+pub(super) const MOST_QUEUED: usize = 2_000_000;
 
 /// An acknowledged invalidation is kept through good heartbeats for at least this long, which
 /// covers the time it takes to learn of a failover.
 const CONFIRMED_AFTER: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub(crate) struct Outbox {
     state: Mutex<State>,
     len: AtomicUsize,
     shrunk: Notify,
     pub(super) abandoned: Notify,
+    counters: Arc<InstanceCounters>,
 }
 
 #[derive(Default)]
 struct State {
     waiting: BTreeMap<Target, Waiting>,
-    /// The newer and the older generation.
-    unconfirmed: [BTreeSet<Target>; 2],
+    /// Acknowledged, in a newer and an older generation.
+    unconfirmed: [Vec<Target>; 2],
     last_turn: Option<Time>,
 }
 
@@ -49,6 +53,16 @@ struct Waiting {
 }
 
 impl Outbox {
+    pub fn new(counters: Arc<InstanceCounters>) -> Self {
+        Self {
+            state: Mutex::default(),
+            len: AtomicUsize::new(0),
+            shrunk: Notify::new(),
+            abandoned: Notify::new(),
+            counters,
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.len.load(SeqCst)
     }
@@ -58,49 +72,58 @@ impl Outbox {
         if self.len() == 0 {
             return false;
         }
-        let whole = [
-            Target::Namespace,
+        let mut names = vec![
             Target::Function(address.function.to_string()),
+            Target::Key(address.id.clone()),
         ];
-        let tags = address.tags.iter().cloned().map(Target::Tag);
-        let mut targets = whole
-            .into_iter()
-            .chain([Target::Key(address.id.clone())])
-            .chain(tags);
-        let state = self.state.lock();
-        targets.any(|target| state.waiting.contains_key(&target))
+        names.extend(address.tags.iter().cloned().map(Target::Tag));
+        self.has_any(&names)
     }
 
-    pub(super) fn add(&self, targets: &[Target]) {
+    /// Whether an invalidation of any of `names`, or of everything, waits here.
+    pub fn has_any(&self, names: &[Target]) -> bool {
+        let has_any = |waiting: &BTreeMap<_, _>| {
+            names
+                .iter()
+                .chain([&Target::Namespace])
+                .any(|name| waiting.contains_key(name))
+        };
+        self.len() > 0 && has_any(&self.state.lock().waiting)
+    }
+
+    pub(super) fn add(&self, targets: &[Target], is_outage: bool) {
         let mut state = self.state.lock();
         let order = next_in_order();
+        let new = Waiting {
+            first: order,
+            last: order,
+            is_abandoned: false,
+        };
         for target in targets {
-            let new = Waiting {
-                first: order,
-                last: order,
-                is_abandoned: false,
-            };
             state.waiting.entry(target.clone()).or_insert(new).last = order;
         }
-        if state.waiting.len() > MOST_PENDING {
-            let first = state
-                .waiting
-                .values()
-                .map(|waiting| waiting.first)
-                .min()
-                .unwrap_or(order);
-            state.waiting = [(
-                Target::Namespace,
-                Waiting {
-                    first,
-                    last: order,
-                    is_abandoned: true,
-                },
-            )]
-            .into();
+        let collapses = state.waiting.len()
+            > if is_outage {
+                MOST_IN_OUTAGE
+            } else {
+                MOST_QUEUED
+            };
+        if collapses {
+            let first = state.waiting.values().map(|waiting| waiting.first).min();
+            let all = Waiting {
+                first: first.unwrap_or(order),
+                last: order,
+                is_abandoned: true,
+            };
+            state.waiting = [(Target::Namespace, all)].into();
             self.abandoned.notify_one();
         }
         self.len.store(state.waiting.len(), SeqCst);
+        drop(state);
+        if collapses {
+            self.counters
+                .collapsed("too many invalidations wait for Redis");
+        }
     }
 
     /// Redis has `targets`, from a request that began at `sent` in order.
@@ -112,10 +135,10 @@ impl Outbox {
                 Some(waiting) => waiting.first = waiting.first.max(sent.min(waiting.last)),
                 None => {}
             }
-            state.unconfirmed[0].insert(target.clone());
         }
-        if state.unconfirmed[0].len() > MOST_UNCONFIRMED {
-            state.unconfirmed[0] = [Target::Namespace].into();
+        state.unconfirmed[0].extend_from_slice(targets);
+        if state.unconfirmed[0].len() > MOST_QUEUED {
+            state.unconfirmed[0] = vec![Target::Namespace];
         }
         self.len.store(state.waiting.len(), SeqCst);
         self.shrunk.notify_waiters();
@@ -160,11 +183,9 @@ impl Outbox {
         }
     }
 
-    pub(super) fn take_unconfirmed(&self) -> Vec<Target> {
-        mem::take(&mut self.state.lock().unconfirmed)
-            .into_iter()
-            .flatten()
-            .collect()
+    pub(super) fn take_unconfirmed(&self) -> BTreeSet<Target> {
+        let unconfirmed = mem::take(&mut self.state.lock().unconfirmed);
+        unconfirmed.into_iter().flatten().collect()
     }
 
     pub async fn flush(&self) {

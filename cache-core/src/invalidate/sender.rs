@@ -1,6 +1,8 @@
 //! Takes invalidations to L2: first by their caller, then by a task that retries.
 
-use std::{slice, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream};
 
 use super::{Invalidation, Invalidator, Outbox};
 use crate::{
@@ -9,10 +11,14 @@ use crate::{
         error::Error,
         runtime::{self, backoff},
     },
-    l2::{Budget, Client, Target},
+    l1::Dependencies,
+    l2::{Budget, Client, MAX_TARGETS, Target},
 };
 
-const CHUNK: usize = 1000;
+/// How many requests of one invalidation are under way at once.
+const PIPELINE: usize = 4;
+/// A round of retries ends after this many failed requests in a row.
+const MOST_FAILURES: u32 = 32;
 
 /// How far an invalidation went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,54 +32,66 @@ pub enum Reach {
 /// An invalidation that is in force here, and yet to be sent by its caller. Dropping it leaves that
 /// to the task that retries.
 #[must_use]
-pub(crate) struct Outgoing<'a> {
-    sender: Option<Sender<'a>>,
+pub(crate) struct Outgoing {
+    sender: Option<Sender>,
     targets: Vec<Target>,
 }
 
 impl Invalidator {
-    pub fn invalidate(self: &Arc<Self>, invalidation: Invalidation) -> Outgoing<'_> {
+    pub fn invalidate(self: &Arc<Self>, invalidation: Invalidation) -> Outgoing {
         self.repeat_after_replica_lag(&invalidation.targets);
         self.invalidate_once(invalidation)
     }
 
     /// With no repeat after the replica lag.
-    pub(super) fn invalidate_once(&self, invalidation: Invalidation) -> Outgoing<'_> {
-        let Invalidation { targets, keys } = invalidation;
-        let outgoing = Outgoing {
-            sender: self.sender(),
-            targets,
-        };
+    pub fn invalidate_once(&self, invalidation: Invalidation) -> Outgoing {
+        let Invalidation { targets, removals } = invalidation;
+        let sender = self.client().map(|client| self.sender(client));
         // The outbox first: a read that the marks below miss then keeps away from L2.
-        if outgoing.sender.is_some() {
-            self.outbox.add(&outgoing.targets);
+        if let Some(Sender { client, .. }) = &sender {
+            let is_outage = !self.follower.is_following() || !client.l2.is_healthy();
+            self.outbox.add(&targets, is_outage);
         }
-        for (target, key) in outgoing.targets.iter().zip(&keys) {
-            self.apply(target, key.as_ref());
+        let outgoing = Outgoing { sender, targets };
+        for (target, removal) in outgoing.targets.iter().zip(&removals) {
+            self.apply(target, removal);
         }
         self.counters.sent(outgoing.targets.len());
         outgoing
     }
 
-    pub fn sender(&self) -> Option<Sender<'_>> {
-        Some(Sender {
-            client: self.client()?,
-            outbox: &self.outbox,
+    /// Invalidates what was built from these keys, whose new entries stay here and in L2.
+    pub async fn announce(&self, keys: &[Target], budget: &mut Budget) -> Result<(), Error> {
+        if let Some(client) = self.client() {
+            // It deletes no entry, so it ends nothing that waits in the outbox.
+            self.sender(client).publish(keys, keys, 0, budget).await?;
+        }
+        // Only now: until L2 had it, a dependent could have come back from there.
+        keys.iter().for_each(|key| self.invalidate_dependents(key));
+        Ok(())
+    }
+
+    pub(super) fn sender(&self, client: &Arc<Client>) -> Sender {
+        Sender {
+            client: client.clone(),
+            outbox: self.outbox.clone(),
+            dependencies: self.dependencies.clone(),
             origin: self.origin,
-        })
+        }
     }
 }
 
-impl Outgoing<'_> {
+impl Outgoing {
     pub async fn send(self) -> Result<Reach, Error> {
         self.send_within(Budget::default()).await
     }
 
-    pub async fn send_within(mut self, mut budget: Budget) -> Result<Reach, Error> {
+    /// Each request of a long invalidation has what is left of `budget`.
+    pub async fn send_within(mut self, budget: Budget) -> Result<Reach, Error> {
         let Some(sender) = &self.sender else {
             return Ok(Reach::Local);
         };
-        Box::pin(sender.send(&self.targets, &mut budget, Undeleted::Announce)).await?;
+        Box::pin(runtime::on_current(sender.send_all(&self.targets, budget))).await?;
         self.targets.clear();
         Ok(Reach::Everywhere)
     }
@@ -81,7 +99,7 @@ impl Outgoing<'_> {
     pub fn send_behind(self) {}
 }
 
-impl Drop for Outgoing<'_> {
+impl Drop for Outgoing {
     fn drop(&mut self) {
         if let Some(sender) = self.sender.as_ref().filter(|_| !self.targets.is_empty()) {
             sender.outbox.abandon(&self.targets);
@@ -89,9 +107,10 @@ impl Drop for Outgoing<'_> {
     }
 }
 
-pub(crate) struct Sender<'a> {
-    client: &'a Client,
-    outbox: &'a Outbox,
+pub(super) struct Sender {
+    client: Arc<Client>,
+    outbox: Arc<Outbox>,
+    dependencies: Arc<Dependencies>,
     origin: u64,
 }
 
@@ -103,23 +122,34 @@ enum Undeleted {
     Hold,
 }
 
-impl Sender<'_> {
+impl Sender {
+    async fn send_all(&self, targets: &[Target], budget: Budget) -> Result<(), Error> {
+        let chunks = targets.chunks(MAX_TARGETS);
+        let requests: Vec<_> = chunks
+            .map(|chunk| self.send(chunk, budget, Undeleted::Announce))
+            .collect();
+        let mut replies = stream::iter(requests).buffered(PIPELINE);
+        while let Some(reply) = replies.next().await {
+            reply?;
+        }
+        Ok(())
+    }
+
     /// Deletes before it announces. The other way round, an instance could drop its copy and read
-    /// the old entry from L2 again.
+    /// the old entry from L2 again. What another instance builds in between from an old entry in
+    /// its L1 depends on that entry's version, which the announcement deletes.
     async fn send(
         &self,
         targets: &[Target],
-        budget: &mut Budget,
+        mut budget: Budget,
         undeleted: Undeleted,
     ) -> Result<(), Error> {
-        let sent = next_in_order();
+        let (client, sent) = (&self.client, next_in_order());
         let mut done = targets.to_vec();
         let ids: Vec<_> = targets.iter().filter_map(id_of).cloned().collect();
         let mut failure = None;
         if !ids.is_empty() {
-            let deletions = self
-                .client
-                .spend(budget, |limit| self.client.l2.delete(&ids, limit));
+            let deletions = client.spend(&mut budget, |limit| client.l2.delete(&ids, limit));
             let mut deletions = deletions.await.unwrap_or_default().into_iter();
             done.retain(|target| {
                 let deletion = id_of(target).map(|_| deletions.next().unwrap_or_else(out_of_time));
@@ -136,86 +166,85 @@ impl Sender<'_> {
             &done
         };
         if !announced.is_empty() {
-            self.publish(announced, budget)
-                .await
-                .map_err(|error| failure.take().unwrap_or(error))?;
+            let published = self.publish(announced, &done, sent, &mut budget).await;
+            published.map_err(|error| failure.take().unwrap_or(error))?;
         }
-        self.outbox.acknowledge(&done, sent);
         failure.map_or(Ok(()), Err)
     }
 
-    async fn publish(&self, targets: &[Target], budget: &mut Budget) -> Result<(), Error> {
-        let published = self.client.spend(budget, |limit| {
-            self.client.l2.publish(self.origin, targets, limit)
+    /// Appends `targets` to the log, and then takes those that are `done` out of the outbox.
+    async fn publish(
+        &self,
+        targets: &[Target],
+        done: &[Target],
+        sent: u64,
+        budget: &mut Budget,
+    ) -> Result<(), Error> {
+        let client = &self.client;
+        let published = client.spend(budget, |limit| {
+            client.l2.publish(self.origin, targets, limit)
         });
-        published
-            .await
-            .map_or_else(out_of_time, |end| end.map(drop))
-    }
-
-    /// Has other instances drop a key whose new value is in L2.
-    pub async fn announce(&self, target: Target, budget: &mut Budget) -> Result<(), Error> {
-        let targets = [target];
-        self.publish(&targets, budget).await?;
-        // It deleted nothing, so it updates nothing that is pending; but a failover repeats it.
-        self.outbox.acknowledge(&targets, 0);
+        let position = published.await.unwrap_or_else(out_of_time)?;
+        // A read looks in the outbox and then in the history, and must find them in one.
+        self.dependencies.history.logged(targets, position);
+        self.outbox.acknowledge(done, sent);
         Ok(())
     }
 
-    /// Invalidates everywhere but in this process.
-    pub async fn drop_elsewhere(&self, target: &Target, budget: &mut Budget) -> Result<(), Error> {
-        self.send(slice::from_ref(target), budget, Undeleted::Hold)
-            .await
-    }
-
-    async fn retry(&self) {
-        let mut failures = 0;
+    pub async fn retry(self) {
+        let mut failed_rounds = 0;
         loop {
-            let targets = self.outbox.list_abandoned();
+            let mut targets = self.outbox.list_abandoned();
             if targets.is_empty() {
                 self.outbox.abandoned.notified().await;
                 continue;
             }
-            let mut failure = None;
-            for chunk in targets.chunks(CHUNK) {
-                failure = self
-                    .send(chunk, &mut Budget::default(), Undeleted::Hold)
-                    .await
-                    .err()
-                    .or(failure);
-            }
-            match (failure, failures) {
-                (None, 0) => continue,
-                (None, _) => {
+            // Each round starts elsewhere, so that those which always fail keep none from its turn.
+            let start = failed_rounds as usize * MOST_FAILURES as usize % targets.len();
+            targets.rotate_left(start);
+            match (self.retry_round(&targets).await, failed_rounds) {
+                (Ok(()), 0) => continue,
+                (Ok(()), _) => {
                     tracing::info!("pending invalidations were delivered");
-                    failures = 0;
+                    failed_rounds = 0;
                     continue;
                 }
-                (Some(error), 0) => {
+                (Err(error), 0) => {
                     tracing::warn!(%error, "invalidations are pending, and will be retried")
                 }
-                (Some(_), _) => {}
+                (Err(_), _) => {}
             }
-            runtime::sleep(backoff(
+            let pause = backoff(
                 Duration::from_millis(10),
                 Duration::from_millis(250),
-                failures,
-            ))
-            .await;
-            failures = failures.saturating_add(1);
+                failed_rounds,
+            );
+            runtime::sleep(pause).await;
+            failed_rounds = failed_rounds.saturating_add(1);
         }
     }
-}
 
-pub(super) async fn retry(client: Arc<Client>, outbox: Arc<Outbox>, origin: u64) {
-    let (client, outbox) = (&*client, &*outbox);
-    Sender {
-        client,
-        outbox,
-        origin,
+    /// Halves each request that fails, since Redis may be refusing just one of its targets.
+    async fn retry_round(&self, targets: &[Target]) -> Result<(), Error> {
+        let mut chunks: Vec<_> = targets
+            .chunks(MAX_TARGETS)
+            .rev()
+            .map(<[_]>::to_vec)
+            .collect();
+        let (mut result, mut failures) = (Ok(()), 0);
+        while let Some(mut chunk) = chunks.pop().filter(|_| failures < MOST_FAILURES) {
+            let Err(error) = self.send(&chunk, Budget::default(), Undeleted::Hold).await else {
+                failures = 0;
+                continue;
+            };
+            (result, failures) = (Err(error), failures + 1);
+            chunk.retain(|target| self.outbox.has_any(std::slice::from_ref(target)));
+            if chunk.len() > 1 {
+                chunks.extend([chunk.split_off(chunk.len() / 2), chunk]);
+            }
+        }
+        result
     }
-    .retry()
-    .await;
 }
 
 fn id_of(target: &Target) -> Option<&String> {
@@ -225,7 +254,7 @@ fn id_of(target: &Target) -> Option<&String> {
     }
 }
 
-fn out_of_time() -> Result<(), Error> {
+fn out_of_time<T>() -> Result<T, Error> {
     Err(Error::unavailable(
         "the time budget ran out before Redis acknowledged",
     ))

@@ -163,10 +163,8 @@ impl L1 {
         }
     }
 
-    /// The flight leaves the table first, so that a waiter who tries again does not find it.
     pub fn finish(&self, flight: &Arc<Flight>, result: FlightResult) {
-        self.flights.lock(&flight.key).remove(flight);
-        flight.finish(result);
+        self.flights.finish(flight, result);
     }
 
     pub fn invalidate_key(&self, key: &AnyKey) {
@@ -181,6 +179,7 @@ impl L1 {
 
     /// Frees a few of the entries that are dead, and returns whether there may be more.
     pub fn sweep(&self, now: Time) -> bool {
+        self.flights.sweep(now);
         self.table.sweep(now)
     }
 

@@ -10,7 +10,7 @@ use std::{
     mem,
     sync::{
         Arc, Weak,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
 };
 
@@ -20,15 +20,17 @@ use parking_lot::Mutex;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::{entry::EntryId, trust::Trust};
+use super::{entry::EntryId, history::History, trust::Trust};
 use crate::{
     base::{clock::next_in_order, runtime::survives},
-    l2::Target,
+    l2::{MAX_TARGETS, Target},
 };
 
 /// A walk pauses after this many nodes, so that no call takes long.
 const STEP: usize = 256;
 const VALID: u64 = u64::MAX;
+/// Every invalidation marks the node of this name.
+const ANY_NAME: Target = Target::Namespace;
 
 /// The cache that holds a value's entry.
 pub(crate) trait Holder: Send + Sync {
@@ -47,20 +49,29 @@ struct Links {
     /// Each with this node's place among its dependents.
     sources: SmallVec<[(Arc<Node>, usize); 1]>,
     dependents: Slab<Weak<Node>>,
+    /// The longest way from here to a name.
+    depth: u8,
 }
 
 enum Role {
     /// Shared by all that took the name between two of its invalidations.
     Name {
+        name: Target,
         hash: u64,
         shard: Arc<Shard>,
     },
     Entry(Weak<dyn Holder>, EntryId),
+    /// All that one load has read. The entries of a batch share it.
+    Group,
 }
 
 impl Node {
     pub fn of_entry(holder: Weak<dyn Holder>, id: EntryId) -> Arc<Self> {
         Self::new(Role::Entry(holder, id))
+    }
+
+    pub fn group() -> Arc<Self> {
+        Self::new(Role::Group)
     }
 
     fn new(role: Role) -> Arc<Self> {
@@ -77,18 +88,62 @@ impl Node {
         // A walk marks a node and then takes its dependents, so it finds this one or was seen.
         let since = source.invalid_since.load(SeqCst);
         if since != VALID {
-            self.invalid_since.fetch_min(since, SeqCst);
-            return;
+            return self.mark(since);
         }
         let place = theirs.dependents.insert(Arc::downgrade(self));
+        let depth = theirs.depth.saturating_add(1);
         drop(theirs);
-        self.links.lock().sources.push((source.clone(), place));
+        let mut links = self.links.lock();
+        links.sources.push((source.clone(), place));
+        links.depth = links.depth.max(depth);
+    }
+
+    pub(super) fn mark(&self, order: u64) {
+        self.invalid_since.fetch_min(order, SeqCst);
+    }
+
+    pub(super) fn depth(&self) -> u8 {
+        self.links.lock().depth
+    }
+
+    /// The nodes of the names that it was built from, unless they are more than L2 takes.
+    pub(super) fn name_nodes(self: &Arc<Self>) -> Option<Vec<Arc<Self>>> {
+        let mut nodes = Vec::new();
+        let is_whole = self.all_sources(|source| {
+            nodes.extend(source.name().map(|_| source.clone()));
+            nodes.len() <= MAX_TARGETS && source.name() != Some(&ANY_NAME)
+        });
+        is_whole.then_some(nodes)
+    }
+
+    /// As [`name_nodes`](Self::name_nodes), in a fixed order.
+    pub fn names(self: &Arc<Self>) -> Option<Vec<Target>> {
+        let nodes = self.name_nodes()?;
+        let mut names: Vec<_> = nodes
+            .iter()
+            .filter_map(|node| node.name().cloned())
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        Some(names)
+    }
+
+    fn name(&self) -> Option<&Target> {
+        match &self.role {
+            Role::Name { name, .. } => Some(name),
+            _ => None,
+        }
     }
 
     pub fn is_valid(self: &Arc<Self>, trust: &Trust) -> bool {
+        self.was_valid_at(VALID - 1, trust)
+    }
+
+    /// Whether no invalidation had reached it by this place in order.
+    pub fn was_valid_at(self: &Arc<Self>, order: u64, trust: &Trust) -> bool {
         // Read first: a walk that had ended by then has marked all that it covers.
         let is_walking = trust.is_walking();
-        let is_unmarked = |node: &Self| node.invalid_since.load(SeqCst) == VALID;
+        let is_unmarked = |node: &Self| node.invalid_since.load(SeqCst) > order;
         is_unmarked(self) && (!is_walking || self.all_sources(|node| is_unmarked(node)))
     }
 
@@ -101,7 +156,7 @@ impl Node {
                     continue;
                 } else if !accepts(source) {
                     return false;
-                } else if !matches!(source.role, Role::Name { .. }) {
+                } else if source.name().is_none() {
                     unvisited.push(source.clone());
                 }
             }
@@ -115,7 +170,7 @@ impl Drop for Node {
         for (source, place) in &self.links.get_mut().sources {
             source.links.lock().dependents.try_remove(*place);
         }
-        if let Role::Name { hash, shard } = &self.role {
+        if let Role::Name { hash, shard, .. } = &self.role {
             let mut nodes = shard.lock();
             if nodes.get(hash).is_some_and(|node| node.strong_count() == 0) {
                 nodes.remove(hash);
@@ -131,7 +186,9 @@ type Shard = Mutex<IntMap<u64, Weak<Node>>>;
 pub(crate) struct Dependencies {
     hasher: RandomState,
     shards: [Arc<Shard>; 64],
-    trust: Arc<Trust>,
+    is_any_name_used: AtomicBool,
+    pub(super) trust: Arc<Trust>,
+    pub history: History,
 }
 
 impl Dependencies {
@@ -139,7 +196,9 @@ impl Dependencies {
         Self {
             hasher: RandomState::default(),
             shards: std::array::from_fn(|_| Arc::default()),
+            is_any_name_used: AtomicBool::new(false),
             trust,
+            history: History::default(),
         }
     }
 
@@ -156,22 +215,37 @@ impl Dependencies {
         let mut nodes = shard.lock();
         let known = nodes.entry(hash).or_default();
         known.upgrade().unwrap_or_else(|| {
-            let shard = shard.clone();
-            let node = Node::new(Role::Name { hash, shard });
+            let (name, shard) = (name.clone(), shard.clone());
+            let node = Node::new(Role::Name { name, hash, shard });
             *known = Arc::downgrade(&node);
             node
         })
     }
 
-    /// It is in force once this returns. The walk, if anything has the name, frees the entries.
-    pub fn invalidate(&self, name: &Target) -> Option<Walk> {
+    /// For a value whose sources are too many to list.
+    pub(super) fn node_of_any_name(&self) -> Arc<Node> {
+        self.is_any_name_used.store(true, SeqCst);
+        self.node(&ANY_NAME)
+    }
+
+    /// It is in force once this returns. The walks, if anything has the name, free the entries.
+    pub fn invalidate(&self, name: &Target) -> impl Iterator<Item = Walk> + use<> {
+        let own = self.walk_from(name);
+        let any = self
+            .is_any_name_used
+            .load(SeqCst)
+            .then(|| self.walk_from(&ANY_NAME));
+        own.into_iter().chain(any.flatten())
+    }
+
+    fn walk_from(&self, name: &Target) -> Option<Walk> {
         let (hash, shard) = self.locate(name);
         let mut nodes = shard.lock();
         let node = nodes.remove(&hash)?.upgrade()?;
         // Under the lock: a second invalidation finds no node, and must not return before this.
         self.trust.begin_walk();
         let order = next_in_order();
-        node.invalid_since.store(order, SeqCst);
+        node.mark(order);
         drop(nodes);
         let dependents = mem::take(&mut node.links.lock().dependents);
         Some(Walk {
@@ -207,7 +281,7 @@ impl Walk {
 
     fn visit(&mut self, node: &Weak<Node>) {
         let Some(node) = node.upgrade() else { return };
-        node.invalid_since.fetch_min(self.order, SeqCst);
+        node.mark(self.order);
         let dependents = mem::take(&mut node.links.lock().dependents);
         if !dependents.is_empty() {
             self.unvisited.push(dependents.into_iter());

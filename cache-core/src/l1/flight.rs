@@ -1,8 +1,9 @@
 //! Loads in progress: what callers wait on, and what invalidations mark.
 
+use std::collections::VecDeque;
 use std::sync::{
     Arc, OnceLock,
-    atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    atomic::{AtomicBool, Ordering::SeqCst},
 };
 
 use nohash_hasher::IntMap;
@@ -10,7 +11,11 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::dependencies::Node;
+use super::{
+    dependencies::Node,
+    entry::Entry,
+    load::{Leader, Load},
+};
 use crate::base::{
     clock::{Time, next_in_order},
     key::AnyKey,
@@ -19,70 +24,6 @@ use crate::base::{
 
 /// The nodes of the tags that a key has from the start.
 pub(crate) type Tags = SmallVec<[Arc<Node>; 1]>;
-
-/// The call that leads some flights. While it loads, nested calls find it in their context.
-pub(crate) struct Leader {
-    parent: Option<Arc<Leader>>,
-    /// Whether this call, or one around it, loads a batch.
-    pub within_batch: bool,
-    /// The place in order at which the load began.
-    load_began: AtomicU64,
-    /// When the call last showed progress. `takeover_after` counts from here.
-    active_at: AtomicU64,
-    /// Set once a running load waits for this call, which then must not queue behind `max_loads`.
-    is_needed: AtomicBool,
-    needed: Notify,
-}
-
-impl Leader {
-    pub fn new(parent: Option<Arc<Self>>, batched: bool, now: Time) -> Arc<Self> {
-        Arc::new(Self {
-            within_batch: batched || parent.as_ref().is_some_and(|parent| parent.within_batch),
-            parent,
-            load_began: AtomicU64::new(0),
-            active_at: AtomicU64::new(now.0),
-            is_needed: AtomicBool::new(false),
-            needed: Notify::new(),
-        })
-    }
-
-    pub fn parent(&self) -> Option<&Arc<Self>> {
-        self.parent.as_ref()
-    }
-
-    pub fn is_nested_in(&self, other: &Arc<Self>) -> bool {
-        std::iter::successors(self.parent(), |leader| leader.parent())
-            .any(|leader| Arc::ptr_eq(leader, other))
-    }
-
-    pub fn need(&self) {
-        self.is_needed.store(true, SeqCst);
-        self.needed.notify_one();
-    }
-
-    pub async fn until_needed(&self) {
-        if !self.is_needed.load(SeqCst) {
-            self.needed.notified().await;
-        }
-    }
-
-    pub fn begin_load(&self, now: Time) {
-        self.load_began.store(next_in_order(), SeqCst);
-        self.show_progress(now);
-    }
-
-    pub fn load_began(&self) -> u64 {
-        self.load_began.load(SeqCst)
-    }
-
-    pub fn show_progress(&self, now: Time) {
-        self.active_at.store(now.0, SeqCst);
-    }
-
-    pub fn active_at(&self) -> Time {
-        Time(self.active_at.load(SeqCst))
-    }
-}
 
 /// Who may wait for a flight.
 #[derive(Clone, Copy, PartialEq)]
@@ -97,14 +38,51 @@ pub(crate) enum Waiters {
 /// How a flight ended.
 #[derive(Clone)]
 pub(crate) enum FlightResult {
-    Value(AnyValue),
-    /// The load failed, and this old value stands in.
-    Fallback(AnyValue),
-    Error(SharedError),
-    /// The load failed, and it was the last of this many in a row.
-    Failed(u8),
+    Value(Answer),
+    Failed(Failure),
+    /// Its outcome is for its leader alone, so each waiter has to load for itself.
+    Unshared,
     /// The leader went away.
     Abandoned,
+}
+
+/// A value for the callers of a flight.
+#[derive(Clone)]
+pub(crate) struct Answer {
+    pub value: AnyValue,
+    pub loaded_at: Time,
+    /// As [`Entry::node`].
+    pub node: Option<Arc<Node>>,
+    /// Whether it came from the origin rather than from L2.
+    pub was_loaded: bool,
+    /// Whether the flight read the value from L2, or held a lease there.
+    pub used_l2: bool,
+}
+
+impl From<Entry> for Answer {
+    fn from(
+        Entry {
+            value, life, node, ..
+        }: Entry,
+    ) -> Self {
+        Self {
+            value,
+            loaded_at: life.loaded_at,
+            node,
+            was_loaded: false,
+            used_l2: false,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Failure {
+    /// `None` if the error can't be copied.
+    pub error: Option<SharedError>,
+    /// How many loads of the key have failed in a row, this one included.
+    pub count: u8,
+    /// Until then, later callers get the error too.
+    pub shared_until: Option<Time>,
 }
 
 /// One attempt to get one key's value, from L2 or the origin.
@@ -115,21 +93,34 @@ pub(crate) struct Flight {
     pub tags: Tags,
     pub leader: Arc<Leader>,
     pub waiters: Waiters,
+    /// An old value that it found in L2, which may stand in if the load fails.
+    pub old: Mutex<Option<Entry>>,
+    /// The run of the body that it waits for, once that has begun.
+    pub load: OnceLock<Arc<Load>>,
     marked: AtomicBool,
     result: OnceLock<FlightResult>,
     finished: Notify,
 }
 
 impl Flight {
+    /// Whether its key was invalidated or got a newer value, or its load read something that was.
     pub fn is_marked(&self) -> bool {
-        self.marked.load(SeqCst)
+        self.marked.load(SeqCst) || self.load.get().is_some_and(|load| !load.is_clean())
+    }
+
+    /// The failure that callers still share, under `error_ttl`.
+    pub fn lasting_failure(&self, now: Time) -> Option<&Failure> {
+        match self.result.get()? {
+            FlightResult::Failed(failure) if Some(now) < failure.shared_until => Some(failure),
+            _ => None,
+        }
     }
 
     pub fn is_finished(&self) -> bool {
         self.result.get().is_some()
     }
 
-    pub(super) fn finish(&self, result: FlightResult) {
+    fn finish(&self, result: FlightResult) {
         if self.result.set(result).is_ok() {
             self.finished.notify_waiters();
         }
@@ -149,11 +140,46 @@ impl Flight {
 type Shard = IntMap<AnyKey, SmallVec<[Arc<Flight>; 1]>>;
 
 #[derive(Default)]
-pub(crate) struct Flights([Mutex<Shard>; 8]);
+pub(crate) struct Flights {
+    shards: [Mutex<Shard>; 8],
+    /// Those that stay in their shard to share an error, oldest first.
+    failed: Mutex<VecDeque<Arc<Flight>>>,
+}
+
+const MOST_FAILED: usize = 10_000;
 
 impl Flights {
     fn shard(&self, hash: u64) -> &Mutex<Shard> {
-        &self.0[(hash >> 32) as usize % self.0.len()]
+        &self.shards[(hash >> 32) as usize % self.shards.len()]
+    }
+
+    pub fn finish(&self, flight: &Arc<Flight>, result: FlightResult) {
+        if let FlightResult::Failed(Failure {
+            shared_until: Some(_),
+            ..
+        }) = result
+        {
+            flight.finish(result);
+            self.failed.lock().push_back(flight.clone());
+            return self.forget_failed(|_, count| count > MOST_FAILED);
+        }
+        // It leaves first, so that a waiter who tries again does not find it.
+        self.lock(&flight.key).remove(flight);
+        flight.finish(result);
+    }
+
+    pub fn sweep(&self, now: Time) {
+        self.forget_failed(|oldest, _| oldest.lasting_failure(now).is_none());
+    }
+
+    fn forget_failed(&self, is_over: impl Fn(&Flight, usize) -> bool) {
+        let pop = || {
+            let mut failed = self.failed.lock();
+            is_over(failed.front()?, failed.len()).then(|| failed.pop_front())?
+        };
+        while let Some(flight) = pop() {
+            self.lock(&flight.key).remove(&flight);
+        }
     }
 
     pub fn wait_for_lock(&self, hash: u64) {
@@ -192,6 +218,8 @@ impl KeyLock<'_> {
             tags,
             leader,
             waiters,
+            old: Mutex::new(None),
+            load: OnceLock::new(),
             marked: AtomicBool::new(false),
             result: OnceLock::new(),
             finished: Notify::new(),
@@ -203,7 +231,7 @@ impl KeyLock<'_> {
         flight
     }
 
-    pub fn remove(&mut self, flight: &Arc<Flight>) {
+    fn remove(&mut self, flight: &Arc<Flight>) {
         let Some(flights) = self.shard.get_mut(self.key) else {
             return;
         };

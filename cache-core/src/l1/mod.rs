@@ -4,12 +4,15 @@ mod cache;
 mod dependencies;
 mod entry;
 mod flight;
+mod history;
+mod load;
 mod table;
 mod trust;
 
 pub(crate) use cache::{L1, Status};
-pub(crate) use dependencies::Dependencies;
+pub(crate) use dependencies::{Dependencies, Node};
 pub(crate) use entry::Entry;
-pub(crate) use flight::{Flight, FlightResult, KeyLock, Leader, Tags, Waiters};
+pub(crate) use flight::{Answer, Failure, Flight, FlightResult, KeyLock, Tags, Waiters};
+pub(crate) use load::{Leader, Load};
 pub(crate) use table::{Memory, Meta, Shard, TypedPairs};
 pub(crate) use trust::Trust;

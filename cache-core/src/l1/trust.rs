@@ -7,10 +7,13 @@ use std::{
 
 use crate::base::clock::{Time, nanos};
 
+const DISABLED: u64 = 1 << 63;
+
 /// What every hit reads, on a cache line that is seldom written.
 #[repr(align(64))]
 pub(crate) struct Trust {
-    /// Invalidations that are in force, but have not removed all their entries yet.
+    /// Invalidations that are in force, but have not removed all their entries yet. The highest
+    /// bit is set while the instance is disabled, so that a hit reads one word for both.
     walks: AtomicU64,
     /// When the last good heartbeat was sent. With no second tier there is nothing to miss.
     heard_at: AtomicU64,
@@ -51,6 +54,23 @@ impl Trust {
                 .saturating_add(max_lag)
     }
 
+    /// When the last good heartbeat was sent, or [`Time::NEVER`] if none is expected.
+    pub fn last_heard(&self) -> Time {
+        Time(self.heard_at.load(SeqCst))
+    }
+
+    pub fn set_enabled(&self, is_enabled: bool) {
+        match is_enabled {
+            true => self.walks.fetch_and(!DISABLED, SeqCst),
+            false => self.walks.fetch_or(DISABLED, SeqCst),
+        };
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.walks.load(SeqCst) & DISABLED == 0
+    }
+
+    /// Also true while the instance is disabled.
     #[inline]
     pub fn is_walking(&self) -> bool {
         self.walks.load(SeqCst) != 0

@@ -7,7 +7,9 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Address, Claim, Claimed, Client, LEASE_LIFE, LeaseAction, LeaseUpdate, Snapshot};
+use super::{
+    Address, Claim, Claimed, Client, LEASE_LIFE, LeaseAction, LeaseUpdate, Position, Snapshot,
+};
 use crate::{
     base::{
         clock::{Clock, Time},
@@ -51,6 +53,8 @@ pub(crate) struct Lease {
 #[derive(Clone, Copy)]
 pub(crate) struct Grant {
     pub stamp: u64,
+    pub history: u64,
+    pub log_end: Position,
     /// When the answer came.
     pub at: Time,
 }
@@ -138,12 +142,22 @@ impl Leases {
 impl Lease {
     /// Keeps the lease if `reply` grants it.
     pub fn answered(mut self, reply: Option<Claimed>) -> Option<Self> {
-        let Claimed::Granted { stamp, .. } = reply? else {
+        let Claimed::Granted {
+            stamp,
+            history,
+            log_end,
+        } = reply?
+        else {
             self.end();
             return None;
         };
         let now = self.leases.clock.now();
-        self.grant = Some(Grant { stamp, at: now });
+        self.grant = Some(Grant {
+            stamp,
+            history,
+            log_end,
+            at: now,
+        });
         let held = Held {
             address: self.address.clone(),
             renewed: now,

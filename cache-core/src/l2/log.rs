@@ -39,12 +39,14 @@ pub struct Message {
     pub origin: Option<u64>,
     /// What it covers.
     pub target: Target,
+    /// Its [`Position::index`].
+    pub index: u128,
     /// When it was appended, by the store's wall clock. For metrics only.
     pub at: std::time::SystemTime,
 }
 
 /// A place in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Position {
     /// Changes when the store may have lost writes. Indexes compare only within one epoch.
     pub epoch: u64,

@@ -14,6 +14,7 @@
 
 mod client;
 pub(crate) mod entry;
+pub mod format;
 mod journal;
 mod lease;
 mod leases;

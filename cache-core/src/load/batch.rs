@@ -1,126 +1,31 @@
 //! Drives the read path for a list of ids, each of which is an entry.
 
-use std::{
-    collections::HashMap,
-    hash::{BuildHasher, Hash},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use nohash_hasher::IntSet;
 
 use super::{
-    background::Background,
+    background::{Jobs, KeyCheck, OwnedBody},
+    batch_types::{BatchOutput, BatchTypes, Map},
     cache::AnyCache,
-    context,
+    call::{failed, typed},
+    context::{self, Context},
+    deadline::Deadlines,
     hit::TypedCache,
-    read::{Read, Values},
+    origin::{Output, Values},
+    read::{Mode, Read},
     slot::{Miss, Slot},
     turn::Turn,
+    window::MOST_IDS,
 };
 use crate::{
     base::{
         key::{AnyKey, AsKey, Key},
         value::{AnyValue, SharedError, copy_error, take},
     },
-    config::shape::{Convert, Fallible, Optional, Shape},
+    config::shape::{Convert, Shape},
     stats::Outcome,
 };
-
-/// The most ids in one load or one request to L2. Each chunk has its own time budget.
-const CHUNK: usize = 1000;
-
-/// The types within what a batch function returns.
-///
-/// Its impls have no bounds. When the compiler proves a future `Send` it forgets lifetimes, so it
-/// could not resolve these types for a `Box<dyn Error>` if that took proving it `'static`.
-#[diagnostic::on_unimplemented(
-    message = "a `batch` function returns `HashMap<Id, V>` or a `Result` of it, not `{Self}`"
-)]
-pub trait BatchTypes {
-    /// The map's key.
-    type Id;
-    /// The map's value.
-    type Value;
-    /// The map's hasher.
-    type Hasher;
-    /// What the function would return for one id.
-    type One;
-}
-
-impl<I, V, H> BatchTypes for HashMap<I, V, H> {
-    type Id = I;
-    type Value = V;
-    type Hasher = H;
-    type One = Option<V>;
-}
-
-impl<I, V, H, E> BatchTypes for Result<HashMap<I, V, H>, E> {
-    type Id = I;
-    type Value = V;
-    type Hasher = H;
-    type One = Result<Option<V>, E>;
-}
-
-/// What a batch function returns.
-pub trait BatchOutput:
-    BatchTypes<
-        Id: Hash + Eq + Clone + Send + 'static,
-        Value: Clone + Send + Sync + 'static,
-        Hasher: BuildHasher + Default,
-        One: 'static,
-    > + Sized
-    + 'static
-{
-    /// The shape of `One`.
-    type Shape: Shape<Output = Self::One, Stored = Option<Self::Value>>;
-
-    #[doc(hidden)]
-    fn into_map(self) -> Result<Map<Self>, Self::One>;
-    #[doc(hidden)]
-    fn from_map(map: Map<Self>) -> Self;
-    #[doc(hidden)]
-    fn from_failure(failure: Self::One) -> Self;
-}
-
-type Map<R> = HashMap<<R as BatchTypes>::Id, <R as BatchTypes>::Value, <R as BatchTypes>::Hasher>;
-
-impl<I, V, H> BatchOutput for HashMap<I, V, H>
-where
-    I: Hash + Eq + Clone + Send + 'static,
-    V: Clone + Send + Sync + 'static,
-    H: BuildHasher + Default + 'static,
-{
-    type Shape = Optional<V>;
-
-    fn into_map(self) -> Result<Self, Option<V>> {
-        Ok(self)
-    }
-    fn from_map(map: Self) -> Self {
-        map
-    }
-    fn from_failure(_: Option<V>) -> Self {
-        unreachable!("only a `Result` fails")
-    }
-}
-
-impl<I, V, H, E: 'static> BatchOutput for Result<HashMap<I, V, H>, E>
-where
-    I: Hash + Eq + Clone + Send + 'static,
-    V: Clone + Send + Sync + 'static,
-    H: BuildHasher + Default + 'static,
-{
-    type Shape = Fallible<Optional<V>, E>;
-
-    fn into_map(self) -> Result<HashMap<I, V, H>, Self::One> {
-        self.map_err(Err)
-    }
-    fn from_map(map: HashMap<I, V, H>) -> Self {
-        Ok(map)
-    }
-    fn from_failure(failure: Self::One) -> Self {
-        failure.map(|_| HashMap::default())
-    }
-}
 
 /// One call of a batch function.
 pub struct Batch<K, R: BatchTypes> {
@@ -128,20 +33,30 @@ pub struct Batch<K, R: BatchTypes> {
     found: Map<R>,
     unread: Unread,
     read: Option<Box<Read>>,
-    refreshes: Vec<Background>,
+    jobs: Vec<Jobs>,
     error: Option<SharedError>,
 }
 
-/// The slots of the chunks to come.
+/// The slots of the chunks to come. Each chunk has its own time budget.
 struct Unread {
     cache: Arc<AnyCache>,
+    context: Context,
+    deadlines: Deadlines,
+    window_key: Option<AnyKey>,
+    has_background_work: bool,
     slots: std::vec::IntoIter<Slot>,
 }
 
 impl Unread {
     fn next_chunk(&mut self) -> Option<Box<Read>> {
-        let chunk = self.slots.by_ref().take(CHUNK);
-        (chunk.len() > 0).then(|| Read::new(self.cache.clone(), chunk))
+        let chunk = self.slots.by_ref().take(MOST_IDS);
+        (chunk.len() > 0).then_some(())?;
+        let mut read = Read::new(self.cache.clone(), &self.context, Mode::Call, chunk);
+        (read.deadlines, read.window_key) = (self.deadlines.clone(), self.window_key.clone());
+        if self.has_background_work {
+            read.allow_background_work();
+        }
+        Some(read)
     }
 }
 
@@ -158,65 +73,101 @@ struct Ids<K, R: BatchTypes> {
     convert: Convert<R::One>,
 }
 
+impl<K, R: BatchTypes> Clone for Ids<K, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, R: BatchTypes> Copy for Ids<K, R> {}
+
 impl<K: Key, R: BatchOutput> Ids<K, R> {
-    fn of<'a>(&self, keys: impl IntoIterator<Item = &'a AnyKey>) -> Vec<R::Id> {
+    fn of<'a>(self, keys: impl IntoIterator<Item = &'a AnyKey>) -> Vec<R::Id> {
         keys.into_iter()
             .map(|key| (self.id_of)(key.get()).clone())
             .collect()
     }
 
-    fn values<'a>(
-        &self,
-        keys: impl IntoIterator<Item = &'a AnyKey>,
-        output: R,
-    ) -> Result<Values, R::One> {
-        let mut map = output.into_map()?;
+    fn untyped<'a>(self, keys: impl IntoIterator<Item = &'a AnyKey>, output: R) -> Output {
+        let mut map = output
+            .into_map()
+            .map_err(|output| failed(self.convert, output))?;
         let value = |key: &AnyKey| Arc::new(map.remove((self.id_of)(key.get()))) as AnyValue;
-        Ok(keys.into_iter().map(value).collect())
+        let values = keys.into_iter().map(value).collect();
+        let strays = (!map.is_empty()).then(|| Box::new(Vec::from_iter(map)) as _);
+        Ok(Values { values, strays })
+    }
+
+    fn owned(self, keys: Vec<AnyKey>, body: impl Future<Output = R> + Send + 'static) -> OwnedBody {
+        Box::pin(async move {
+            let output = body.await;
+            self.untyped(&keys, output)
+        })
+    }
+
+    fn insert(self, found: &mut Map<R>, key: &AnyKey, value: AnyValue) {
+        let value = take::<Option<R::Value>>(value);
+        found.extend(value.map(|value| ((self.id_of)(key.get()).clone(), value)));
     }
 }
 
 impl<K: Key, S: Shape> TypedCache<K, S> {
-    /// Takes what L1 has, and leaves the rest to [`Batch::next`].
-    pub fn batch<R, Q, Form>(
+    /// Takes what L1 has, and leaves the rest to [`Batch::next`]. `others_of` gives the parts of a
+    /// key that are not its id.
+    pub fn batch<R, Q, Form, Others: Key>(
         &self,
         keys: impl Iterator<Item = Q>,
         id_of: fn(&K) -> &R::Id,
+        others_of: fn(&K) -> Others,
+        has_background_work: bool,
     ) -> Batch<K, R>
     where
         R: BatchOutput<Shape = S, One = <S as Shape>::Output>,
         S: Shape<Stored = Option<<R as BatchTypes>::Value>>,
         Q: AsKey<K, Form>,
     {
+        let (cache, context) = (self.cache(), Context::current());
+        let ids = Ids {
+            id_of,
+            convert: self.convert(),
+        };
         let mut found = Map::<R>::with_capacity_and_hasher(keys.size_hint().0, Default::default());
         let (mut slots, mut missed) = (Vec::new(), IntSet::default());
         for key in keys {
             let hit = self.hit(&key, |key, stored| {
                 found.extend(stored.clone().map(|value| (id_of(key).clone(), value)));
             });
-            if let Err(miss) = hit {
-                let key = AnyKey::new(self.hash(&key), key.to_key());
-                if missed.insert(key.clone()) {
-                    slots.push(Miss::slot(miss, key));
-                } else if !matches!(miss.as_deref(), Some(Miss::Job(..))) && !context::is_bypassed()
-                {
-                    // A repeated id shares the first one's load. One with a job was a hit.
-                    self.cache().counters.request(Outcome::Coalesced);
-                }
+            let Err(miss) = hit else { continue };
+            let key = AnyKey::new(self.hash(&key), key.to_key());
+            if let Some(value) = (!context::is_plain())
+                .then(|| cache.hit_in(&context, &key))
+                .flatten()
+            {
+                ids.insert(&mut found, &key, value);
+            } else if missed.insert(key.clone()) {
+                slots.push(Miss::slot(miss, key));
+            } else if !matches!(miss.as_deref(), Some(Miss::Job(..))) && !context.is_bypassed {
+                // A repeated id shares the first one's load. One with a job was a hit.
+                cache.counters.request(Outcome::Coalesced);
             }
         }
+        let first = slots
+            .first()
+            .filter(|_| cache.config.options.window.is_some());
+        let unread = Unread {
+            window_key: first.map(|slot| cache.config.any_key(others_of(slot.key.get()))),
+            deadlines: Deadlines::of_call(cache, ids.convert),
+            cache: cache.clone(),
+            context,
+            has_background_work,
+            slots: slots.into_iter(),
+        };
         Batch {
-            ids: Ids {
-                id_of,
-                convert: self.convert(),
-            },
+            ids,
             found,
-            unread: Unread {
-                cache: self.cache().clone(),
-                slots: slots.into_iter(),
-            },
+            unread,
             read: None,
-            refreshes: Vec::new(),
+            jobs: Vec::new(),
             error: None,
         }
     }
@@ -229,15 +180,18 @@ impl<K: Key, R: BatchOutput> Batch<K, R> {
         while self.error.is_none() {
             let read = self.read.take().or_else(|| self.unread.next_chunk())?;
             let read = self.read.insert(read);
+            let strays = read
+                .strays
+                .take()
+                .map(|strays| typed::<Vec<(R::Id, R::Value)>>(strays));
+            self.found.extend(strays.into_iter().flatten());
             if read.next().await {
                 return Some(self.ids.of(read.keys_to_load()));
             }
-            self.refreshes.extend(read.take_jobs());
+            self.jobs.extend(read.take_jobs());
             for (key, answer) in read.answers() {
-                match answer.map(take::<Option<R::Value>>) {
-                    Ok(value) => self
-                        .found
-                        .extend(value.map(|value| ((self.ids.id_of)(key.get()).clone(), value))),
+                match answer {
+                    Ok(value) => self.ids.insert(&mut self.found, key, value),
                     Err(error) => self.error = Some(error),
                 }
             }
@@ -247,31 +201,42 @@ impl<K: Key, R: BatchOutput> Batch<K, R> {
     }
 
     /// Loads the ids that [`next`](Self::next) gave. Returns the call's output if it has failed.
-    pub async fn load(&mut self, load: impl Future<Output = R>) -> Option<R> {
+    pub async fn load(&mut self, body: impl Future<Output = R>) -> Option<R> {
         let read = self.read.as_mut()?;
         let values = {
-            let output = read.load(load).await;
-            match self.ids.values(read.keys_to_load(), output) {
+            let output = read.load(body).await;
+            let output = output.map(|output| self.ids.untyped(read.keys_to_load(), output));
+            match read.check(output) {
                 Ok(values) => values,
-                Err(failure) => {
-                    let stood_in = read.fail((self.ids.convert.share)(&failure));
-                    return (!stood_in).then(|| R::from_failure(failure));
-                }
+                Err(failed) => return failed.map(|failed| R::from_failure(typed(failed))),
             }
         };
         read.store(values).await;
         None
     }
 
+    /// Whether the load may outlive the call, and so should go to [`load_owned`](Self::load_owned).
+    pub fn may_move_load(&self) -> bool {
+        self.read.as_ref().is_some_and(|read| read.may_move_load())
+    }
+
+    /// Like [`load`](Self::load), for a body that borrows nothing.
+    pub async fn load_owned(
+        &mut self,
+        check: KeyCheck,
+        body: impl Future<Output = R> + Send + 'static,
+    ) -> Option<R> {
+        let read = self.read.as_mut()?;
+        let body = self.ids.owned(read.keys_to_load().cloned().collect(), body);
+        let failed = read.load_owned(check, body).await?;
+        Some(R::from_failure(typed(failed)))
+    }
+
     /// Ids that were served and are due for a refresh or an audit, a chunk at a time.
     pub fn take_refresh(&mut self) -> Option<BatchRefresh<K, R>> {
-        let ids = Ids {
-            id_of: self.ids.id_of,
-            convert: self.ids.convert,
-        };
         Some(BatchRefresh {
-            background: self.refreshes.pop()?,
-            ids,
+            jobs: self.jobs.pop()?,
+            ids: self.ids,
         })
     }
 
@@ -286,23 +251,21 @@ impl<K: Key, R: BatchOutput> Batch<K, R> {
 
 /// See [`Batch::take_refresh`].
 pub struct BatchRefresh<K, R: BatchTypes> {
-    background: Background,
+    jobs: Jobs,
     ids: Ids<K, R>,
 }
 
 impl<K: Key, R: BatchOutput> BatchRefresh<K, R> {
-    /// Runs `load` behind the call.
-    pub fn spawn<F>(self, load: impl FnOnce(Vec<R::Id>) -> F + Send + 'static)
+    /// Runs `body` behind the call.
+    pub fn spawn<F>(self, check: KeyCheck, body: impl FnOnce(Vec<R::Id>) -> F + Send + 'static)
     where
         F: Future<Output = R> + Send + 'static,
     {
-        let Self { background, ids } = self;
-        background.spawn(Box::new(move |keys| {
-            Box::pin(async move {
-                let output = load(ids.of(&keys)).await;
-                ids.values(&keys, output)
-                    .map_err(|failure| (ids.convert.share)(&failure))
-            })
-        }));
+        let ids = self.ids;
+        let owned = move |keys: Vec<AnyKey>| {
+            let body = body(ids.of(&keys));
+            ids.owned(keys, body)
+        };
+        self.jobs.spawn(check, Box::new(owned));
     }
 }

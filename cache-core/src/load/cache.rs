@@ -1,14 +1,14 @@
 //! One cache on one instance, without its types.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, atomic::AtomicBool};
 
-use super::{backoff::Backoff, limiter::Limiter};
+use super::{backoff::Backoff, context::Context, limiter::Limiter, window::Windows};
 use crate::{
-    base::{clock::Clock, key::AnyKey, random::Random, value::AnyValue},
+    base::{clock::Clock, key::AnyKey, random::Random, tasks::Unfinished},
     config::Config,
     invalidate::{Follower, Invalidation, Invalidator, Outbox},
-    l1::{Dependencies, Entry, L1, Leader, Memory, Tags},
-    l2::{self, Address, Client, Lease, LeaseUpdate, Leases, Target},
+    l1::{Dependencies, L1, Memory, Node, Tags, Trust},
+    l2::{Address, Client, Leases, Target},
     stats::Counters,
 };
 
@@ -20,21 +20,42 @@ pub(crate) struct Services {
     pub invalidator: Arc<Invalidator>,
     pub leases: Arc<Leases>,
     pub memory: Arc<Memory>,
+    pub unfinished: Arc<Unfinished>,
 }
 
 pub(crate) struct AnyCache {
     pub config: Arc<Config>,
     pub l1: Arc<L1>,
     pub invalidator: Arc<Invalidator>,
+    /// What invalidates all of it.
+    pub name: Target,
     pub(super) clock: Clock,
     pub(super) random: Random,
     pub(super) counters: Arc<Counters>,
+    pub(super) trust: Arc<Trust>,
     pub(super) dependencies: Arc<Dependencies>,
     pub(super) outbox: Arc<Outbox>,
     pub(super) follower: Arc<Follower>,
     pub(super) leases: Arc<Leases>,
+    pub(super) unfinished: Arc<Unfinished>,
     pub(super) backoff: Arc<Backoff>,
     pub(super) limiter: Option<Arc<Limiter>>,
+    pub(super) windows: Windows,
+    /// Its key comes out differently behind a call, so all its loads run in a caller's place.
+    pub(super) loads_in_place: AtomicBool,
+    /// Some value of it had dependencies, so reads of L2 ask for the log's end too.
+    pub(super) has_dependencies: AtomicBool,
+}
+
+/// How invalidations and L2 know one key.
+pub(super) struct Location {
+    pub tags: Tags,
+    /// The tag that reaches equal keys which serialise differently.
+    pub spelling_tag: Option<Target>,
+    /// `None` if the entry can't be in L2.
+    pub address: Option<Arc<Address>>,
+    /// Whether an invalidation from the log finds the key's flights by its id.
+    pub is_recoverable: bool,
 }
 
 impl AnyCache {
@@ -44,16 +65,22 @@ impl AnyCache {
             random,
             invalidator,
             leases,
+            unfinished,
             ..
         } = services;
         let (config, counters) = (l1.config.clone(), l1.counters.clone());
         let limiter = |most| Limiter::new(most, clock.clone(), counters.clone());
         Self {
+            name: Target::Function(config.names.function.to_string()),
             limiter: config.options.max_loads.map(limiter),
             backoff: Backoff::new(clock.clone()),
+            trust: invalidator.trust.clone(),
             dependencies: invalidator.dependencies.clone(),
             outbox: invalidator.outbox.clone(),
             follower: invalidator.follower.clone(),
+            windows: Windows::default(),
+            loads_in_place: AtomicBool::new(false),
+            has_dependencies: AtomicBool::new(false),
             config,
             l1,
             invalidator,
@@ -61,6 +88,7 @@ impl AnyCache {
             random,
             counters,
             leases,
+            unfinished,
         }
     }
 
@@ -68,15 +96,25 @@ impl AnyCache {
         self.invalidator.client().map(|client| &**client)
     }
 
-    /// The nodes by which invalidations find the key's entry, and its address if it can be in L2.
-    pub(super) fn locate(&self, key: &AnyKey) -> (Tags, Option<Arc<Address>>) {
-        let names = self.config.key_names(key);
-        let tags = names.tags.iter().cloned().map(Target::Tag);
+    /// Whether anything is stored or shared at all.
+    pub(super) fn is_on(&self) -> bool {
+        self.trust.is_enabled() && !self.config.is_broken
+    }
+
+    /// Whether a call may be given a value that it did not load itself.
+    pub(super) fn is_used_in(&self, context: &Context) -> bool {
+        self.is_on() && !context.is_bypassed && !context.is_unconfirmed
+    }
+
+    pub(super) fn locate(&self, key: &AnyKey) -> Location {
+        let mut names = self.config.key_names(key);
         // An invalidation from the log can't name such a key, so it finds the entry as by a tag.
-        let id = (!names.is_recoverable).then(|| Target::Key(names.id.clone()));
-        let nodes = tags
+        let id = (!names.is_recoverable).then_some(&names.id);
+        let tags = names
+            .tags
+            .iter()
             .chain(id)
-            .map(|name| self.dependencies.node(&name))
+            .map(|tag| self.node(&Target::Tag(tag.clone())))
             .collect();
         let in_l2 = self.config.serde.is_some() && self.client().is_some();
         if in_l2 && !names.is_exact {
@@ -84,53 +122,27 @@ impl AnyCache {
                 .refuse("its key does not decode back to itself");
         }
         let address = (in_l2 && names.is_exact).then(|| {
+            names.tags.extend(names.spelling_tag.clone());
             Arc::new(Address {
                 id: names.id,
                 function: self.config.names.function.clone(),
                 tags: names.tags,
             })
         });
-        (nodes, address)
+        Location {
+            tags,
+            spelling_tag: names.spelling_tag.map(Target::Tag),
+            address,
+            is_recoverable: names.is_recoverable,
+        }
     }
 
-    /// The entry for a value whose load just ended, or `None` if it is not to be stored.
-    pub(super) fn new_entry(&self, value: AnyValue, took: Duration) -> Option<Entry> {
-        let now = self.clock.now();
-        let life = self.config.life(&value, now, took, &self.random)?;
-        Some(Entry {
-            value,
-            life,
-            known_good: now,
-            node: None,
-        })
-    }
-
-    /// The request that puts `entry` in L2, or else removes the old one.
-    pub(super) fn store_request(
-        &self,
-        client: &Client,
-        lease: &Lease,
-        entry: Option<&Entry>,
-    ) -> LeaseUpdate {
-        lease.store(entry.and_then(|Entry { value, life, .. }| {
-            let max_size = client.settings.max_value_size;
-            let bytes =
-                l2::entry::encode(&self.config, &self.counters, lease, (value, life), max_size)?;
-            Some((bytes, life.expires))
-        }))
+    pub(super) fn node(&self, name: &Target) -> Arc<Node> {
+        self.dependencies.node(name)
     }
 
     pub(super) fn invalidate_behind(&self, key: &AnyKey) {
-        let invalidation = Invalidation::of_key(&self.l1, key.clone());
+        let invalidation = Invalidation::of_keys(&self.l1, [key.clone()]);
         self.invalidator.invalidate(invalidation).send_behind();
-    }
-
-    /// For a call inside a load: the place in order at which that load began, if the log has not
-    /// been read that far. Otherwise zero.
-    pub(super) fn unheard_before(&self, load: Option<&Arc<Leader>>) -> u64 {
-        match self.client().zip(load.map(|load| load.load_began())) {
-            Some((_, began)) if !self.follower.has_heard(began) => began,
-            _ => 0,
-        }
     }
 }

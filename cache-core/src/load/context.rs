@@ -1,30 +1,41 @@
-//! What the code around a call has asked for: an instance, a bypass, or an enclosing load.
+//! What the code around a call has asked for.
 
 use std::{
     any::Any,
     cell::{Cell, RefCell},
-    marker::PhantomData,
-    mem,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
-    thread::LocalKey,
+    task::{self, Poll},
 };
 
-use crate::l1::Leader;
+use super::observer::Observer;
+use crate::l1::Load;
 
 /// An instance, whose type belongs to a layer above.
 pub(crate) type AnyInstance = Arc<dyn Any + Send + Sync>;
 
+#[derive(Clone, Default)]
+pub(crate) struct Context {
+    pub instance: Option<AnyInstance>,
+    pub is_bypassed: bool,
+    /// Inside a `consistent` that L2 could not confirm.
+    pub is_unconfirmed: bool,
+    /// The load whose body is running.
+    pub load: Option<Arc<Load>>,
+    // The rest concern direct calls only, so a load's body starts without them.
+    pub is_untracked: bool,
+    pub is_refreshing: bool,
+    pub observer: Option<Arc<Observer>>,
+}
+
 const HAS_INSTANCE: u8 = 1;
-const BYPASSED: u8 = 2;
-const IN_LOAD: u8 = 4;
+const HAS_MORE: u8 = 2;
 
 thread_local! {
-    /// Mirrors the other two, so that a hit reads one byte.
+    /// Sums up the context, so that a hit reads one byte.
     static FLAGS: Cell<u8> = const { Cell::new(0) };
-    static INSTANCE: RefCell<Option<AnyInstance>> = const { RefCell::new(None) };
-    static LOAD: RefCell<Option<Arc<Leader>>> = const { RefCell::new(None) };
+    /// It is gone once its thread has begun to exit, when a panic would abort the process.
+    static CONTEXT: RefCell<Option<Context>> = const { RefCell::new(None) };
 }
 
 #[inline]
@@ -32,114 +43,88 @@ pub(crate) fn has_instance() -> bool {
     FLAGS.get() & HAS_INSTANCE != 0
 }
 
-/// Neither bypassed nor inside a load.
+/// Whether nothing but an instance is asked for.
 #[inline]
 pub(crate) fn is_plain() -> bool {
-    FLAGS.get() & (BYPASSED | IN_LOAD) == 0
-}
-
-pub(crate) fn is_bypassed() -> bool {
-    FLAGS.get() & BYPASSED != 0
+    FLAGS.get() & HAS_MORE == 0
 }
 
 pub(crate) fn instance() -> Option<AnyInstance> {
-    has_instance().then(|| get(&INSTANCE))?
+    read(|context| context.instance.clone())
 }
 
-pub(crate) fn enclosing_load() -> Option<Arc<Leader>> {
-    (FLAGS.get() & IN_LOAD != 0).then(|| get(&LOAD))?
+fn read<T: Default>(part: impl FnOnce(&Context) -> T) -> T {
+    if FLAGS.get() == 0 {
+        return T::default();
+    }
+    let found = CONTEXT.try_with(|context| context.borrow().as_ref().map(part));
+    found.ok().flatten().unwrap_or_default()
 }
 
-/// One part of the context.
-pub(crate) enum Layer {
-    Instance(Option<AnyInstance>),
-    Bypass(bool),
-    Load(Option<Arc<Leader>>),
-}
-
-impl Layer {
-    /// Trades places with the thread's, so doing it twice restores both.
-    fn swap(&mut self) {
-        let (flag, set) = match self {
-            Self::Instance(mine) => (HAS_INSTANCE, trade(&INSTANCE, mine)),
-            Self::Load(mine) => (IN_LOAD, trade(&LOAD, mine)),
-            Self::Bypass(mine) => (BYPASSED, mem::replace(mine, is_bypassed())),
-        };
-        FLAGS.set(FLAGS.get() & !flag | if set { flag } else { 0 });
+impl Context {
+    pub fn current() -> Self {
+        read(Self::clone)
     }
 
-    pub fn around<F: Future>(self, future: F) -> Scoped<F> {
-        Scoped {
-            layer: self,
-            future,
-        }
+    /// Makes this the thread's context, and returns the one before.
+    pub fn install(self) -> Self {
+        let has_more = self.is_bypassed
+            || self.is_unconfirmed
+            || self.load.is_some()
+            || self.is_refreshing
+            || self.observer.is_some();
+        FLAGS.set(u8::from(self.instance.is_some()) * HAS_INSTANCE + u8::from(has_more) * HAS_MORE);
+        let before = CONTEXT.try_with(|context| context.replace(Some(self)));
+        before.ok().flatten().unwrap_or_default()
     }
 
-    pub fn enter(mut self) -> Entered {
-        self.swap();
-        Entered(self, PhantomData)
+    /// The load that calls are made for. A spawned task may outlive it.
+    pub fn running_load(&self) -> Option<&Arc<Load>> {
+        self.load.as_ref().filter(|load| load.is_running())
     }
-}
 
-/// It is gone once its thread has begun to exit, when a panic would abort the process.
-type Local<T> = LocalKey<RefCell<Option<T>>>;
-
-fn get<T: Clone>(local: &'static Local<T>) -> Option<T> {
-    local.try_with(|local| local.borrow().clone()).ok()?
-}
-
-fn trade<T>(local: &'static Local<T>, mine: &mut Option<T>) -> bool {
-    let set = mine.is_some();
-    let traded = local.try_with(|local| *mine = local.replace(mine.take()));
-    set && traded.is_ok()
-}
-
-/// Keeps an instance current on this thread. See [`Instance::enter`](crate::Instance::enter).
-#[must_use = "the instance is left when this is dropped"]
-pub struct Entered(Layer, PhantomData<*const ()>);
-
-impl Drop for Entered {
-    fn drop(&mut self) {
-        self.0.swap();
+    /// The context of `load`'s body.
+    pub fn enter_load(&mut self, load: &Arc<Load>) {
+        self.load = Some(load.clone());
+        (self.is_untracked, self.is_refreshing, self.observer) = (false, false, None);
     }
 }
 
-impl std::fmt::Debug for Entered {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Entered").finish_non_exhaustive()
-    }
+/// Polls `future` in the context around it, as changed by `change`.
+pub(crate) fn scoped<C: Fn(&mut Context), F: Future>(change: C, future: F) -> Scoped<C, F> {
+    Scoped { change, future }
 }
 
 pin_project_lite::pin_project! {
-    pub(crate) struct Scoped<F> {
-        layer: Layer,
+    pub(crate) struct Scoped<C, F> {
+        change: C,
         #[pin]
         future: F,
     }
 }
 
-impl<F: Future> Future for Scoped<F> {
+impl<C: Fn(&mut Context), F: Future> Future for Scoped<C, F> {
     type Output = F::Output;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        struct Restore<'a>(&'a mut Layer);
-        impl Drop for Restore<'_> {
-            fn drop(&mut self) {
-                self.0.swap();
-            }
-        }
-
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        this.layer.swap();
-        let _restore = Restore(this.layer);
+        let _restore = Restore::after(this.change);
         this.future.poll(cx)
     }
 }
 
-/// Runs `future` with no cache reads, stores or merging: every cached function runs its body.
-///
-/// Use it inside a transaction, whose reads must be current and may never be committed.
-/// Invalidations still work. Tasks that `future` spawns are not bypassed.
-pub fn bypass<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
-    Layer::Bypass(true).around(future.into_future())
+struct Restore(Context);
+
+impl Restore {
+    fn after(change: &dyn Fn(&mut Context)) -> Self {
+        let mut context = Context::current();
+        change(&mut context);
+        Self(context.install())
+    }
+}
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        std::mem::take(&mut self.0).install();
+    }
 }

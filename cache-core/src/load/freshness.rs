@@ -32,11 +32,20 @@ impl Freshness {
             Self::Fresh(refresh.map(Job::Refresh).or_else(audit))
         } else if life.lasts(options.stale, now) {
             Self::Stale(attempt().map(Job::Refresh).or_else(audit))
-        } else if life.lasts(options.stale_if_error, now) && cache.backoff.is_failing(hash, now) {
-            attempt().map_or(Self::Stale(None), |attempt| Self::Load(Some(attempt)))
         } else {
-            Self::Load(None)
+            Self::of_stand_in(cache, hash, life, now)
         }
+    }
+
+    /// For a value that is too old to be served, or may have missed an invalidation. It is served
+    /// only in the pauses between failing loads.
+    pub fn of_stand_in(cache: &AnyCache, hash: u64, life: &Life, now: Time) -> Self {
+        let options = &cache.config.options;
+        if !options.may_stand_in(life, now) || !cache.backoff.is_failing(hash, now) {
+            return Self::Load(None);
+        }
+        let attempt = cache.backoff.attempt(hash, now, options.stuck_at(now));
+        attempt.map_or(Self::Stale(None), |attempt| Self::Load(Some(attempt)))
     }
 
     /// How the call counts and what is left to do, if the value is served.

@@ -145,13 +145,9 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
     }
 }
 
-/// Whether this call may use the entry.
+/// Whether a call may use the entry. One in a context that is not plain takes another way.
 fn is_visible(cache: &AnyCache, meta: &Meta, now: Time) -> bool {
-    let suits_context = || {
-        let load = context::enclosing_load();
-        !context::is_bypassed() && meta.born > cache.unheard_before(load.as_ref())
-    };
-    (context::is_plain() || suits_context()) && cache.l1.status(meta, now) == Status::Usable
+    context::is_plain() && cache.is_on() && cache.l1.status(meta, now) == Status::Usable
 }
 
 /// Judges an entry that is not plainly fresh, and returns how it counts if it is a hit.

@@ -3,84 +3,125 @@
 use std::sync::Arc;
 
 use super::{
-    cache::AnyCache,
+    cache::{AnyCache, Location},
     freshness::Job,
-    read::Read,
-    slot::{FlightGuard, Slot, State, Step},
+    read::{Mode, Read},
+    slot::{FlightGuard, MOST_FAILURES, Slot, State, Step},
 };
 use crate::{
     base::clock::Time,
-    l1::{Flight, FlightResult, KeyLock, Leader, Meta, Status, Waiters},
-    stats::Outcome,
+    l1::{Answer, Flight, FlightResult, KeyLock, Leader, Status, Waiters},
+    l2::Snapshot,
+    stats::{Counter, Outcome},
 };
-
-/// After this many failed loads a caller stops waiting for others.
-const MOST_FAILED_WAITS: u8 = 2;
 
 impl Read {
     /// A call inside a load may be about to trust L1, so it first hears every invalidation that
     /// returned before that load began.
     pub(super) async fn catch_up(&mut self) {
         let cache = &self.cache;
-        if let (Some(client), 1..) = (cache.client(), cache.unheard_before(self.leader.parent())) {
-            cache
+        let unheard = cache.unheard_before(self.leader.parent.as_ref());
+        if let Some(client) = cache.client().filter(|_| unheard > 0 && self.uses_cache)
+            && cache.follower.is_following()
+            && !cache
                 .follower
-                .catch_up(client, &mut self.budget, &cache.counters)
-                .await;
+                .catch_up(unheard, client, &mut self.budget)
+                .await
+        {
+            cache.counters.add(Counter::L2Errors);
         }
     }
 
     pub(super) fn join_or_lead(&mut self) {
         let now = self.now();
-        let caller = Caller {
-            cache: &self.cache,
-            leader: &self.leader,
-            born_after: self.cache.unheard_before(self.leader.parent()),
-            may_wait: now < self.waits_until,
-            now,
-        };
         self.leader.show_progress(now);
-        for slot in self
-            .slots
-            .iter_mut()
-            .filter(|slot| matches!(slot.state, State::New))
-        {
-            caller.join_or_lead(slot);
+        for index in 0..self.slots.len() {
+            if !matches!(self.slots[index].state, State::New) {
+                continue;
+            }
+            let caller = Caller {
+                cache: &self.cache,
+                leader: &self.leader,
+                mode: self.mode,
+                born_after: self.cache.unheard_before(self.leader.parent.as_ref()),
+                may_wait: now < self.waits_until,
+                now,
+            };
+            let slot = &mut self.slots[index];
+            let mut location = self.cache.locate(&slot.key);
+            // A replacement invalidates that tag itself, and takes it afterwards.
+            let spelling_tag = location
+                .spelling_tag
+                .as_ref()
+                .filter(|_| !self.mode.replaces());
+            location
+                .tags
+                .extend(spelling_tag.map(|tag| self.cache.node(tag)));
+            self.audience.depend_on(&location.tags);
+            match self.uses_cache {
+                true => caller.join_or_lead(slot, location),
+                false => slot.state = State::Unshared,
+            }
+            if let State::Waiting(flight) = &slot.state
+                && let Some(failure) = flight.lasting_failure(now).cloned()
+            {
+                let flight = flight.clone();
+                self.share_failure(index, &flight, failure);
+            }
         }
     }
 
     pub(super) async fn wait(&mut self) {
-        let (cache, clock) = (&self.cache, &self.cache.clock);
-        for slot in &mut self.slots {
-            let State::Waiting(flight) = &slot.state else {
+        for index in 0..self.slots.len() {
+            let State::Waiting(flight) = &self.slots[index].state else {
                 continue;
             };
-            let takeover = cache.config.options.stuck_at(flight.leader.active_at());
+            let (flight, cache) = (flight.clone(), &self.cache);
+            let stuck_at = cache.config.options.stuck_at(flight.leader.active_at());
             let result = tokio::select! {
                 biased;
                 result = flight.result() => result,
-                () = clock.sleep_until(takeover.min(self.waits_until)) => FlightResult::Abandoned,
+                () = cache.clock.sleep_until(stuck_at.min(self.waits_until)) => FlightResult::Abandoned,
             };
-            slot.state = match result {
-                FlightResult::Value(value) => State::Done(Ok(value)),
-                FlightResult::Fallback(value) => {
-                    slot.outcome = Some(Outcome::StaleHit);
-                    State::Done(Ok(value))
+            match result {
+                FlightResult::Value(answer) if self.may_take(&flight, &answer) => {
+                    self.slots[index].state = State::Done(Ok(answer));
+                    continue;
                 }
-                FlightResult::Error(error) => State::Done(Err(error)),
-                FlightResult::Failed(failures) => {
-                    slot.failures = failures.max(slot.failures + 1);
-                    State::New
+                FlightResult::Value(answer) if !answer.was_loaded => {}
+                FlightResult::Failed(failure) => {
+                    self.audience.note_wait();
+                    self.share_failure(index, &flight, failure);
+                    continue;
                 }
-                FlightResult::Abandoned => State::New,
-            };
+                FlightResult::Unshared => self.slots[index].failures = MOST_FAILURES,
+                FlightResult::Value(_) | FlightResult::Abandoned => self.audience.note_wait(),
+            }
+            self.slots[index].state = State::New;
         }
+    }
+
+    /// A flight learns what its value depends on only as it goes. So it may turn out that an
+    /// invalidation had covered the value before this call began.
+    fn may_take(&self, flight: &Flight, answer: &Answer) -> bool {
+        let was_valid = answer
+            .node
+            .iter()
+            .all(|node| node.was_valid_at(self.began, &self.cache.trust));
+        was_valid && (!answer.used_l2 || self.may_use_l2_of(flight))
+    }
+
+    /// With `tiers = l2` a call sees every invalidation that has returned, and what an older flight
+    /// learnt from L2 may be from before one.
+    pub(super) fn may_use_l2_of(&self, flight: &Flight) -> bool {
+        self.cache.config.options.use_l1 || flight.born > self.began
     }
 }
 
 struct Caller<'a> {
     cache: &'a AnyCache,
     leader: &'a Arc<Leader>,
+    mode: Mode,
     /// Entries and flights from before this place in order may have been invalidated unheard.
     born_after: u64,
     may_wait: bool,
@@ -88,32 +129,44 @@ struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    fn join_or_lead(&self, slot: &mut Slot) {
-        let key = slot.key.clone();
-        let (tags, address) = self.cache.locate(&key);
+    fn join_or_lead(&self, slot: &mut Slot, location: Location) {
+        let (cache, key) = (self.cache, slot.key.clone());
         if slot.job.is_none() {
             // Before the lock, since it may drop a value.
-            (slot.old, slot.old_is_from_flight) = (None, false);
+            slot.old = None;
         }
-        let mut lock = self.cache.l1.lock(&key);
-        let waiters = match slot.job {
-            None => self.as_caller(slot, &lock, address.is_some()),
-            Some(_) => self.as_job(slot, &lock),
+        let mut lock = cache.l1.lock(&key);
+        let waiters = match self.mode {
+            Mode::Call => self.as_caller(slot, &lock, location.address.is_some()),
+            Mode::Background => self.as_job(slot, &lock),
+            Mode::Refresh | Mode::Write => Some(Waiters::Nobody),
         };
         let Some(waiters) = waiters else { return };
-        let flight = lock.add(self.leader.clone(), waiters, tags);
+        let is_overtaking = self.is_overtaking(&lock);
+        let flight = lock.add(self.leader.clone(), waiters, location.tags);
         drop(lock);
+        slot.max_failures = if slot.failures == 0 && !is_overtaking {
+            u32::MAX
+        } else {
+            0
+        };
 
-        // An invalidation becomes pending and then marks flights; a flight registers and then
-        // looks at what is pending. So whichever comes second sees the other.
-        let step = match address {
-            Some(address) if waiters != Waiters::Nobody && !self.cache.outbox.covers(&address) => {
-                slot.max_failures = if slot.failures == 0 { u32::MAX } else { 0 };
-                Step::Read(address)
+        // An invalidation enters the outbox and then marks flights; a flight registers and then
+        // looks in the outbox. So whichever comes second sees the other.
+        let step = match location
+            .address
+            .filter(|address| !cache.outbox.covers(address))
+        {
+            Some(address) if waiters != Waiters::Nobody => Step::Read {
+                address,
+                needs_versions: false,
+            },
+            Some(address) if self.mode.replaces() && location.spelling_tag.is_none() => {
+                Step::Claim(address, Snapshot::default())
             }
             _ => Step::Load(None),
         };
-        let l1 = self.cache.l1.clone();
+        let l1 = cache.l1.clone();
         slot.state = State::Leading(FlightGuard { l1, flight }, step);
     }
 
@@ -122,8 +175,8 @@ impl Caller<'_> {
         if self.serve_from_l1(slot) {
             return None;
         }
-        if lock
-            .flights()
+        let flights = lock.flights();
+        if flights
             .iter()
             .any(|flight| self.leader.is_nested_in(&flight.leader))
         {
@@ -132,12 +185,18 @@ impl Caller<'_> {
         }
         // L2 may hold the old value that a refresh is replacing.
         let l2_may_serve = || in_l2 && self.cache.follower.is_following();
-        let may_join = |flight: &&Arc<Flight>| {
-            self.is_underway(flight) && (flight.waiters == Waiters::Anyone || !l2_may_serve())
+        let may_wait = self.may_wait && slot.failures < MOST_FAILURES;
+        let may_join = |flight: &&Arc<Flight>| match flight.is_finished() {
+            true => self.is_underway(flight),
+            false => {
+                may_wait
+                    && self.is_underway(flight)
+                    && !self.would_block(flight)
+                    && (flight.waiters == Waiters::Anyone || !l2_may_serve())
+            }
         };
-        let may_wait = self.may_wait && slot.failures < MOST_FAILED_WAITS;
-        if let Some(flight) = lock.flights().iter().find(may_join).filter(|_| may_wait) {
-            if self.leader.parent().is_some() {
+        if let Some(flight) = flights.iter().find(may_join) {
+            if self.leader.parent.is_some() {
                 flight.leader.need();
             }
             slot.outcome = Some(Outcome::Coalesced);
@@ -150,22 +209,28 @@ impl Caller<'_> {
 
     /// Another flight may have stored since the caller looked.
     fn serve_from_l1(&self, slot: &mut Slot) -> bool {
-        let cache = self.cache;
-        let is_usable = |meta: &Meta| meta.born > self.born_after && self.is_usable(meta);
-        let Some(found) = cache.l1.find(&slot.key, is_usable) else {
+        let (cache, status) = (self.cache, std::cell::Cell::new(Status::Dead));
+        let Some(entry) = cache.l1.find(&slot.key, |meta| {
+            status.set(cache.status(meta, self.born_after, self.now));
+            status.get() != Status::Dead
+        }) else {
             return false;
         };
-        match slot.judge(cache, &found, Outcome::L1Hit, self.now) {
-            Some(served) => slot.serve(cache, found, served),
-            None => slot.old = Some(found),
+        let is_served = slot.try_serve(cache, &entry, status.get(), Outcome::L1Hit, self.now);
+        match is_served {
+            true => slot.state = State::Done(Ok(entry.into())),
+            false => slot.old = Some(entry),
         }
-        matches!(slot.state, State::Done(_))
+        is_served
     }
 
     fn as_job(&self, slot: &mut Slot, lock: &KeyLock<'_>) -> Option<Waiters> {
-        let served = slot.old.as_ref().map(|old| old.life.loaded_at);
-        let kept = self.cache.l1.inspect(&slot.key, |meta| {
-            self.is_usable(meta).then_some(meta.life.loaded_at)
+        let (l1, served) = (
+            &self.cache.l1,
+            slot.old.as_ref().map(|old| old.life.loaded_at),
+        );
+        let kept = l1.inspect(&slot.key, |meta| {
+            (l1.status(meta, self.now) != Status::Dead).then_some(meta.life.loaded_at)
         });
         let is_replaced = kept.is_some_and(|kept| kept != served);
         slot.state = State::Dropped;
@@ -179,19 +244,36 @@ impl Caller<'_> {
         }
     }
 
-    fn is_usable(&self, meta: &Meta) -> bool {
-        self.cache.l1.status(meta, self.now) == Status::Usable
-    }
-
+    /// Whether the flight will bring a value, or has brought an error that still stands.
     fn is_underway(&self, flight: &Flight) -> bool {
-        flight.waiters != Waiters::Nobody
+        let is_alive = match flight.is_finished() {
+            true => flight.lasting_failure(self.now).is_some(),
+            false => {
+                self.now
+                    < self
+                        .cache
+                        .config
+                        .options
+                        .stuck_at(flight.leader.active_at())
+            }
+        };
+        is_alive
+            && flight.waiters != Waiters::Nobody
             && flight.born > self.born_after
             && self.cache.l1.is_current(flight)
-            && self.now
-                < self
-                    .cache
-                    .config
-                    .options
-                    .stuck_at(flight.leader.active_at())
+    }
+
+    /// Whether the flight may need the very thread that this caller would block to wait for it.
+    fn would_block(&self, flight: &Flight) -> bool {
+        self.leader.is_blocking && !flight.leader.is_blocking
+    }
+
+    /// Whether a flight here holds the key's lease and is not worth waiting for. An invalidation of
+    /// the key ends its lease, but one of a dependency does not.
+    fn is_overtaking(&self, lock: &KeyLock<'_>) -> bool {
+        let mut running = lock.flights().iter().filter(|flight| !flight.is_finished());
+        running.any(|flight| {
+            self.would_block(flight) || flight.load.get().is_some_and(|load| !load.is_clean())
+        })
     }
 }

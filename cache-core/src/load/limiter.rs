@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use futures_util::{FutureExt, future::Shared};
 use parking_lot::Mutex;
 use tokio::{
     runtime::RuntimeFlavor,
@@ -36,7 +37,7 @@ pub(crate) struct Permit {
 /// Room for a background load, which must stop when `wanted` resolves.
 pub(crate) struct SparePermit {
     _permit: Permit,
-    pub wanted: oneshot::Receiver<()>,
+    pub wanted: Shared<oneshot::Receiver<()>>,
 }
 
 impl Permit {
@@ -125,7 +126,7 @@ impl Limiter {
         background.push_back(stop);
         Some(SparePermit {
             _permit: Permit::hold(&self.clock, options, async { Some(room) }),
-            wanted,
+            wanted: wanted.shared(),
         })
     }
 }

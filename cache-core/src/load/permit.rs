@@ -2,18 +2,31 @@
 
 use std::time::Duration;
 
-use super::{read::Read, slot::State};
+use super::{
+    read::{Mode, Read},
+    slot::State,
+};
 use crate::{l1::Status, stats::Outcome};
 
 impl Read {
-    /// Loads inside a load are not counted, or they could wait for their own caller's permit.
+    /// Background work takes only room that nobody wants, and is dropped if there is none.
+    pub(super) fn take_spare_permit(&mut self) {
+        let is_wanted = self.mode == Mode::Background && self.spare_permit.is_none();
+        if let Some(limiter) = self.cache.limiter.as_ref().filter(|_| is_wanted)
+            && self.any(|state| matches!(state, State::Leading(..)))
+        {
+            self.spare_permit = limiter.spare(&self.cache.config.options);
+            if self.spare_permit.is_none() {
+                self.give_up_background_work();
+            }
+        }
+    }
+
     pub(super) async fn take_permit(&mut self) {
-        let Some(limiter) = &self.cache.limiter else {
+        let is_wanted = self.needs_permit && self.permit.is_none();
+        let Some(limiter) = self.cache.limiter.as_ref().filter(|_| is_wanted) else {
             return;
         };
-        if self.in_background || self.leader.parent().is_some() {
-            return;
-        }
         let (clock, options, leader) =
             (&self.cache.clock, &self.cache.config.options, &self.leader);
         // A call that only queues is not stuck. Taking it over would add to an origin's overload.
@@ -31,7 +44,9 @@ impl Read {
             permit = limiter.acquire(options) => Some(permit),
             never = show_life => never,
         };
-        self.use_what_overtook();
+        if self.mode == Mode::Call {
+            self.use_what_overtook();
+        }
     }
 
     /// While a flight queued, another may have stored the key. Loading it again would spend room
@@ -44,8 +59,8 @@ impl Read {
                     now < meta.life.fresh_until && cache.l1.status(meta, now) == Status::Usable
                 })
             {
-                slot.outcome = Some(Outcome::Coalesced);
-                slot.state = State::Done(Ok(entry.value));
+                slot.outcome = slot.outcome.map(|_| Outcome::Coalesced);
+                slot.state = State::Done(Ok(entry.into()));
             }
         }
     }

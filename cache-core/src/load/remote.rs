@@ -1,198 +1,238 @@
 //! A flight's way through L2: read the entry, then claim its lease.
 
+use std::sync::Arc;
+
 use super::{
     cache::AnyCache,
-    read::Read,
-    slot::{FlightGuard, Slot, State, Step},
+    read::{Mode, Read},
+    slot::{Slot, State, Step},
+    validate::{Found, Validity},
 };
 use crate::{
-    base::clock::Time,
-    l1::{Entry, FlightResult},
-    l2::{self, Address, Check, Claim, Claimed, Operation, Snapshot},
+    base::clock::{Time, next_in_order},
+    l1::{Answer, Entry, FlightResult, Status},
+    l2::{Address, Budget, Claim, Claimed, Client, Lease, Operation, Snapshot},
     stats::Outcome,
 };
 
 impl Read {
     pub(super) async fn read_l2(&mut self) {
-        let cache = &self.cache;
-        let Some(client) = cache.client() else {
-            return;
-        };
-        let to_read = |slot: &Slot| match &slot.state {
-            State::Leading(_, Step::Read(address)) => Some(address.clone()),
-            _ => None,
-        };
-        let addresses: Vec<_> = self.slots.iter().filter_map(to_read).collect();
-        if addresses.is_empty() {
-            return;
+        let cache = &*self.cache;
+        let Some(client) = cache.client() else { return };
+        let (mut addresses, mut needs_versions) = (Vec::new(), self.mode != Mode::Call);
+        for slot in &self.slots {
+            if let State::Leading(
+                _,
+                Step::Read {
+                    address,
+                    needs_versions: needs,
+                },
+            ) = &slot.state
+            {
+                addresses.push(address.clone());
+                needs_versions |= needs;
+            }
         }
-        let sent = cache.clock.now();
+        let (sent, check) = (
+            cache.clock.now(),
+            cache.check_for_read(client, needs_versions),
+        );
         let operation = Operation::new("read", &mut self.budget, &cache.counters);
-        let mut replies = client
-            .ask(operation, |limit| {
-                client.l2.read(&addresses, Check::Versions, limit)
-            })
+        let replies = client
+            .ask(operation, |limit| client.l2.read(&addresses, check, limit))
             .await;
+        let mut found = Found {
+            check,
+            sent,
+            addresses: &addresses,
+            seen: replies.collect(),
+        };
+        let mut validities = found
+            .validate(cache, client, &mut self.budget)
+            .await
+            .into_iter();
 
-        for slot in &mut self.slots {
-            let State::Leading(_, Step::Read(address)) = &slot.state else {
-                continue;
-            };
-            let address = address.clone();
-            let Some(mut seen) = replies.next().flatten() else {
+        let is_reading =
+            |slot: &&mut Slot| matches!(slot.state, State::Leading(_, Step::Read { .. }));
+        for (index, slot) in self.slots.iter_mut().filter(is_reading).enumerate() {
+            let address = addresses[index].clone();
+            let (seen, validity) = (
+                found.seen.get_mut(index).and_then(Option::take),
+                validities.next(),
+            );
+            let Some((mut seen, validity)) = seen.zip(validity) else {
                 slot.go_to(Step::Load(None));
                 continue;
             };
-            if !slot.accept(cache, &address, &seen, sent, self.in_background) {
-                seen.entry.truncate(Claim::HEAD);
-                seen.entry.shrink_to_fit();
-                slot.go_to(Step::Claim(address, seen));
+            match validity {
+                Validity::Valid(entry) if slot.accept(cache, &entry, self.mode) => {}
+                Validity::NeedsVersions => slot.go_to(Step::Read {
+                    address,
+                    needs_versions: true,
+                }),
+                Validity::Valid(_) | Validity::Invalid => {
+                    seen.entry.truncate(Claim::HEAD);
+                    seen.entry.shrink_to_fit();
+                    slot.go_to(Step::Claim(address, seen));
+                }
             }
         }
     }
 
     pub(super) async fn claim_leases(&mut self) {
-        let cache = &self.cache;
-        let Some(client) = cache.client() else {
-            return;
-        };
+        let cache = &*self.cache;
+        let Some(client) = cache.client() else { return };
         let may_wait = self.now() < self.waits_until;
-        let (claims, leases): (Vec<_>, Vec<_>) = (self.slots.iter())
+        let wanted: Vec<_> = (self.slots.iter())
             .filter_map(|slot| match &slot.state {
                 State::Leading(_, Step::Claim(address, seen)) => {
-                    let (claim, lease) =
-                        cache
-                            .leases
-                            .claim(&cache.config.options, address, seen, false);
-                    let max_failures = if may_wait { slot.max_failures } else { 0 };
-                    Some((
-                        Claim {
-                            max_failures,
-                            ..claim
-                        },
-                        lease,
-                    ))
+                    Some((address, seen, if may_wait { slot.max_failures } else { 0 }))
                 }
                 _ => None,
             })
-            .unzip();
-        if claims.is_empty() {
+            .collect();
+        if wanted.is_empty() {
             return;
         }
-        let budget = self.budget;
-        let operation = Operation::new("claim", &mut self.budget, &cache.counters);
-        let mut replies = client
-            .ask(operation, |limit| client.l2.claim(&claims, limit))
+        let (budget, asked) = (self.budget, next_in_order());
+        let replies = cache
+            .claim(client, wanted, self.mode.replaces(), &mut self.budget)
             .await;
-        drop(claims);
+        if replies
+            .iter()
+            .all(|(reply, _)| matches!(reply, Some(Claimed::Busy { .. })))
+        {
+            // Waiting for another instance's load is not Redis's fault.
+            self.budget = budget;
+        }
+        self.claimed = replies
+            .iter()
+            .any(|(_, lease)| lease.is_some())
+            .then_some(asked);
 
-        let mut all_busy = true;
         let is_claiming =
             |slot: &&mut Slot| matches!(slot.state, State::Leading(_, Step::Claim(..)));
-        for (slot, lease) in self.slots.iter_mut().filter(is_claiming).zip(leases) {
-            let (reply, address) = (replies.next().flatten(), lease.address.clone());
-            let lease = lease.answered(reply);
-            all_busy &= matches!(reply, Some(Claimed::Busy { .. }));
-            match reply {
-                Some(Claimed::Changed) => slot.go_to(Step::Read(address)),
-                Some(Claimed::Busy { failures }) => {
+        for (slot, (reply, lease)) in self.slots.iter_mut().filter(is_claiming).zip(replies) {
+            match (reply, &slot.state) {
+                (Some(Claimed::Changed), State::Leading(_, Step::Claim(address, _))) => {
+                    slot.go_to(Step::Read {
+                        address: address.clone(),
+                        needs_versions: true,
+                    });
+                }
+                (Some(Claimed::Busy { failures }), _) => {
+                    self.audience.note_wait();
                     slot.outcome = slot.outcome.map(|_| Outcome::Coalesced);
                     slot.max_failures = slot.max_failures.min(failures.saturating_add(1));
                 }
-                Some(Claimed::Granted { .. }) | None => {
+                _ => {
                     // Having waited in vain counts as the first failed attempt.
-                    slot.failures = slot.failures.max(u8::from(slot.max_failures != u32::MAX));
+                    let has_waited = !matches!(slot.max_failures, 0 | u32::MAX);
+                    slot.failures = slot.failures.max(u8::from(has_waited));
                     slot.outcome = slot.outcome.map(|_| Outcome::Miss);
                     slot.go_to(Step::Load(lease));
                 }
             }
         }
-        if all_busy {
-            // Waiting for another instance's load is not Redis's fault.
-            self.budget = budget;
+    }
+}
+
+impl AnyCache {
+    /// Asks for leases, each with what was seen at its address and its `max_failures`.
+    ///
+    /// A lease is kept only if the log is heard up to its grant. Otherwise the body could read an
+    /// L1 entry whose invalidation has returned, even in a task that nothing tracks, and store the
+    /// result under the new versions.
+    pub(super) async fn claim(
+        &self,
+        client: &Client,
+        wanted: Vec<(&Arc<Address>, &Snapshot, u32)>,
+        seize: bool,
+        budget: &mut Budget,
+    ) -> Vec<(Option<Claimed>, Option<Lease>)> {
+        let (mut claims, mut leases) = (Vec::new(), Vec::new());
+        for (address, seen, max_failures) in wanted {
+            let (claim, lease) = self
+                .leases
+                .claim(&self.config.options, address, seen, seize);
+            claims.push(Claim {
+                max_failures,
+                ..claim
+            });
+            leases.push(lease);
         }
+        let (asked, operation) = (
+            next_in_order(),
+            Operation::new("claim", budget, &self.counters),
+        );
+        let mut replies = client
+            .ask(operation, |limit| client.l2.claim(&claims, limit))
+            .await;
+        let mut answers = Vec::with_capacity(leases.len());
+        for lease in leases {
+            let reply = replies.next().flatten();
+            answers.push((reply, lease.answered(reply)));
+        }
+        let grants = answers
+            .iter()
+            .filter_map(|(_, lease)| lease.as_ref()?.grant);
+        if let Some(end) = grants
+            .map(|grant| grant.log_end)
+            .max_by_key(|end| end.index)
+            && !self.follower.reach(end, asked, client, budget).await
+        {
+            answers.iter_mut().for_each(|(_, lease)| *lease = None);
+        }
+        answers
     }
 }
 
 impl Slot {
-    fn go_to(&mut self, next: Step) {
-        if let State::Leading(_, step) = &mut self.state {
-            *step = next;
-        }
-    }
-
-    /// Ends the flight with the entry in `seen`, if it will do.
-    fn accept(
-        &mut self,
-        cache: &AnyCache,
-        address: &Address,
-        seen: &Snapshot,
-        sent: Time,
-        is_refresh: bool,
-    ) -> bool {
-        let max_size = cache
-            .client()
-            .map_or(0, |client| client.settings.max_value_size);
-        let decoded = l2::entry::decode(
-            &cache.config,
-            &cache.counters,
-            address,
-            seen,
-            sent,
-            max_size,
-        );
-        let Some((value, life)) = decoded else {
-            return false;
-        };
-        let found = Entry {
-            value,
-            life,
-            known_good: sent,
-            node: None,
-        };
+    /// Ends the flight with a valid entry from L2, if it is fresh enough.
+    fn accept(&mut self, cache: &AnyCache, entry: &Entry, mode: Mode) -> bool {
         let now = cache.clock.now();
-        let served = if is_refresh {
-            let is_newer =
-                |old: &Entry| old.life.fresh_until <= now || found.life.loaded_at > old.known_good;
-            if now >= found.life.fresh_until || !self.old.as_ref().is_none_or(is_newer) {
+        let is_fresh = now < entry.life.fresh_until;
+        let fresh = match self.outcome {
+            Some(Outcome::Coalesced) => Outcome::Coalesced,
+            _ => Outcome::L2Hit,
+        };
+        if mode == Mode::Background {
+            if !is_fresh
+                || !self
+                    .old
+                    .as_ref()
+                    .is_none_or(|old| is_newer(entry, old, now))
+            {
                 return false;
             }
-            None
-        } else {
-            let waited = self.outcome == Some(Outcome::Coalesced);
-            let fresh = if waited {
-                Outcome::Coalesced
-            } else {
-                Outcome::L2Hit
-            };
-            let Some(served) = self.judge(cache, &found, fresh, now) else {
-                (self.old, self.old_is_from_flight) = (Some(found), true);
-                return false;
-            };
-            Some(served)
-        };
-        if now < found.life.fresh_until && (self.attempt.take().is_some() || is_refresh) {
+        } else if !self.try_serve(cache, entry, Status::Usable, fresh, now) {
+            self.old = Some(entry.clone());
+            self.flight()
+                .inspect(|flight| flight.old.lock().clone_from(&self.old));
+            return false;
+        }
+        if is_fresh && (self.attempt.take().is_some() || mode == Mode::Background) {
             cache.backoff.forget(self.key.hash);
         }
+        let answer = Answer {
+            used_l2: true,
+            ..entry.clone().into()
+        };
         if let State::Leading(guard, _) = &self.state {
-            guard.fill(&found);
+            let row = cache.l1.row(&guard.flight, entry, now);
+            let mut lock = cache.l1.lock(&self.key);
+            if cache.l1.is_current(&guard.flight) {
+                cache.l1.replace(&mut lock, row);
+            }
+            drop(lock);
+            guard.finish(FlightResult::Value(answer.clone()));
         }
-        match served {
-            Some(served) => self.serve(cache, found, served),
-            None => self.state = State::Done(Ok(found.value)),
-        }
+        self.state = State::Done(Ok(answer));
         true
     }
 }
 
-impl FlightGuard {
-    fn fill(&self, found: &Entry) {
-        let row = self.l1.row(&self.flight, found, found.known_good);
-        let mut lock = self.l1.lock(&self.flight.key);
-        if self.l1.is_current(&self.flight) {
-            self.l1.replace(&mut lock, row);
-        }
-        drop(lock);
-        self.finish(FlightResult::Value(found.value.clone()));
-    }
+/// Whether a refresh of `old` may take `entry` instead of loading.
+fn is_newer(entry: &Entry, old: &Entry, now: Time) -> bool {
+    old.life.fresh_until <= now || entry.life.loaded_at > old.known_good.max(old.life.loaded_at)
 }

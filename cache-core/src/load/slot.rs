@@ -1,23 +1,21 @@
 //! One key's progress through a read.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use super::{
     backoff::Attempt,
     cache::AnyCache,
-    context,
     freshness::{Freshness, Job},
 };
 use crate::{
-    base::{
-        clock::Time,
-        key::AnyKey,
-        value::{AnyValue, SharedError},
-    },
-    l1::{Entry, Flight, FlightResult, L1},
+    base::{clock::Time, key::AnyKey, value::SharedError},
+    l1::{Answer, Entry, Flight, FlightResult, L1, Status},
     l2::{Address, Lease, Snapshot},
     stats::Outcome,
 };
+
+/// After this many failed loads a caller stops waiting for others.
+pub(super) const MOST_FAILURES: u8 = 2;
 
 /// What keeps a call from being a plain hit.
 pub(crate) enum Miss {
@@ -27,11 +25,18 @@ pub(crate) enum Miss {
 
 impl Miss {
     pub fn slot(miss: Option<Box<Self>>, key: AnyKey) -> Slot {
+        let mut slot = Slot::new(key);
         match miss.map(|miss| *miss) {
-            None => Slot::new(key),
-            Some(Self::Load(attempt)) => Slot::new(key).retrying(attempt),
-            Some(Self::Job(found, job)) => Slot::served(key, found, job),
+            None => {}
+            Some(Self::Load(attempt)) => slot.attempt = attempt,
+            Some(Self::Job(entry, job)) => {
+                // The hit is counted already.
+                slot.outcome = None;
+                slot.state = State::Done(Ok(entry.clone().into()));
+                (slot.old, slot.job) = (Some(entry), Some(job));
+            }
         }
+        slot
     }
 }
 
@@ -40,15 +45,17 @@ pub(crate) struct Slot {
     pub(super) state: State,
     /// How the call counts, as far as it has come.
     pub(super) outcome: Option<Outcome>,
+    /// How many loads of the key have failed while the call waited.
     pub(super) failures: u8,
     /// As [`Claim::max_failures`](crate::l2::Claim::max_failures).
     pub(super) max_failures: u32,
     /// A value that the load will replace.
     pub(super) old: Option<Entry>,
-    /// Whether the slot's own flight read `old`, so that it is no older than the flight.
-    pub(super) old_is_from_flight: bool,
     pub(super) job: Option<Job>,
+    /// The caller is the one who may try a failing origin again.
     pub(super) attempt: Option<Attempt>,
+    /// It belongs to another call, whose load was merged into this one's.
+    pub(super) is_guest: bool,
 }
 
 pub(super) enum State {
@@ -57,13 +64,17 @@ pub(super) enum State {
     Leading(FlightGuard, Step),
     /// To be loaded, and neither shared nor stored.
     Unshared,
-    Done(Result<AnyValue, SharedError>),
+    Done(Result<Answer, SharedError>),
     /// Background work that turned out to be needless, or a failed load.
     Dropped,
 }
 
 pub(super) enum Step {
-    Read(Arc<Address>),
+    Read {
+        address: Arc<Address>,
+        /// The log could not vouch for the entry, so the read must fetch its versions.
+        needs_versions: bool,
+    },
     /// With what the read found.
     Claim(Arc<Address>, Snapshot),
     Load(Option<Lease>),
@@ -90,53 +101,75 @@ impl Drop for FlightGuard {
 }
 
 impl Slot {
-    pub fn new(key: AnyKey) -> Self {
-        let (state, outcome) = match context::is_bypassed() {
-            true => (State::Unshared, None),
-            false => (State::New, Some(Outcome::Miss)),
-        };
+    pub(super) fn new(key: AnyKey) -> Self {
         Self {
             key,
-            state,
-            outcome,
+            state: State::New,
+            outcome: Some(Outcome::Miss),
             failures: 0,
             max_failures: u32::MAX,
             old: None,
-            old_is_from_flight: false,
             job: None,
             attempt: None,
+            is_guest: false,
         }
     }
 
-    /// A hit, already counted, that leaves a job.
-    pub fn served(key: AnyKey, found: Entry, job: Job) -> Self {
-        let state = State::Done(Ok(found.value.clone()));
-        Self {
-            state,
-            outcome: None,
-            old: Some(found),
-            job: Some(job),
-            ..Self::new(key)
-        }
-    }
-
-    /// A miss by the one caller who may try a failing origin again.
-    pub fn retrying(mut self, attempt: Option<Attempt>) -> Self {
-        self.attempt = attempt;
-        self
-    }
-
-    pub(super) fn serve(
+    /// Serves `entry` if it is fresh enough. A fresh one counts as `fresh`.
+    pub(super) fn try_serve(
         &mut self,
         cache: &AnyCache,
-        found: Entry,
-        (outcome, job): (Outcome, Option<Job>),
-    ) {
-        let is_negative = cache.config.is_negative(&found.value);
+        entry: &Entry,
+        status: Status,
+        fresh: Outcome,
+        now: Time,
+    ) -> bool {
+        if self.attempt.is_some() && (now >= entry.life.fresh_until || status != Status::Usable) {
+            return false;
+        }
+        let freshness = match status {
+            Status::Usable => Freshness::of(cache, self.key.hash, &entry.life, now),
+            _ => Freshness::of_stand_in(cache, self.key.hash, &entry.life, now),
+        };
+        let served = freshness
+            .served(fresh)
+            .map_err(|attempt| self.attempt = attempt);
+        let Ok((outcome, job)) = served else {
+            return false;
+        };
+        let is_negative = cache.config.is_negative(&entry.value);
         self.outcome = Some(outcome.unless_negative(is_negative));
-        self.state = State::Done(Ok(found.value.clone()));
-        self.old = job.is_some().then_some(found);
-        self.job = job;
+        (self.old, self.job) = (job.is_some().then(|| entry.clone()), job);
+        true
+    }
+
+    /// Hands the slot's flight and its load to another read, and leaves it waiting for that.
+    pub(super) fn give_away(&mut self) -> Self {
+        let left = self
+            .flight()
+            .cloned()
+            .map_or(State::Dropped, State::Waiting);
+        Self {
+            state: mem::replace(&mut self.state, left),
+            outcome: None,
+            failures: self.failures,
+            old: self.old.clone(),
+            attempt: self.attempt.take(),
+            ..Self::new(self.key.clone())
+        }
+    }
+
+    pub(super) fn go_to(&mut self, next: Step) {
+        if let State::Leading(_, step) = &mut self.state {
+            *step = next;
+        }
+    }
+
+    pub(super) fn flight(&self) -> Option<&Arc<Flight>> {
+        match &self.state {
+            State::Waiting(flight) | State::Leading(FlightGuard { flight, .. }, _) => Some(flight),
+            _ => None,
+        }
     }
 
     pub(super) fn is_to_load(&self) -> bool {
@@ -146,21 +179,8 @@ impl Slot {
         )
     }
 
-    /// How `found` counts and what it leaves to do, if it may be served.
-    pub(super) fn judge(
-        &mut self,
-        cache: &AnyCache,
-        found: &Entry,
-        fresh: Outcome,
-        now: Time,
-    ) -> Option<(Outcome, Option<Job>)> {
-        if self.attempt.is_some() && now >= found.life.fresh_until {
-            return None;
-        }
-        let freshness = Freshness::of(cache, self.key.hash, &found.life, now);
-        freshness
-            .served(fresh)
-            .map_err(|attempt| self.attempt = attempt)
-            .ok()
+    /// Whether the call still has to get an answer for it.
+    pub(super) fn is_open(&self) -> bool {
+        !self.is_guest && !matches!(self.state, State::Done(_) | State::Dropped)
     }
 }

@@ -1,203 +1,300 @@
-//! The end of a load: store what it gave, or pass on that it failed.
+//! From the values that a load gave to the two tiers.
 
-use std::{mem, time::Duration};
+use std::{
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use smallvec::SmallVec;
 
 use super::{
     cache::AnyCache,
     freshness::Job,
-    read::{Read, Values},
-    slot::{FlightGuard, Slot, State, Step},
+    origin::{Ran, Values},
+    read::{Mode, Read},
+    replace::Replacement,
+    slot::{FlightGuard, MOST_FAILURES, Slot, State, Step},
 };
 use crate::{
     base::{
-        clock::Time,
-        value::{AnyValue, SharedError},
+        clock::{Time, next_in_order},
+        value::AnyValue,
     },
-    l1::{Entry, FlightResult},
-    l2::{Lease, Operation},
-    stats::{Counter, Outcome},
+    l1::{Answer, Entry, FlightResult},
+    l2::{self, Budget, Client, Lease, Operation, format},
 };
 
 /// One loaded key on its way to the tiers.
-struct Loaded<'a> {
-    slot: &'a mut Slot,
-    guard: FlightGuard,
-    value: AnyValue,
-    found: Option<Entry>,
-    lease: Option<Lease>,
+pub(super) struct Loaded {
+    pub guard: FlightGuard,
+    /// `None` if the value is not to be stored.
+    pub entry: Option<Entry>,
+    pub lease: Option<Lease>,
+    /// L2's answer to the store, if it gave one.
+    pub accepted: Option<bool>,
+    /// When the value that this one replaces would have expired.
+    old_expires: Option<Time>,
+    /// For the flight's waiters.
+    result: FlightResult,
+}
+
+/// It owns all that it needs, so that it can outlive its call.
+pub(super) struct Store {
+    pub cache: Arc<AnyCache>,
+    pub budget: Budget,
+    pub loads: SmallVec<[Loaded; 1]>,
+    ran: Ran,
 }
 
 impl Read {
-    /// Takes the values of [`keys_to_load`](Self::keys_to_load), in order.
-    pub fn store(&mut self, values: Values) -> BoxFuture<'_, ()> {
-        Box::pin(async move {
-            let (started, took) = self.end_load();
-            let cache = &self.cache;
-            let mut loads = SmallVec::<[_; 1]>::with_capacity(values.len());
-            for (slot, value) in self
-                .slots
-                .iter_mut()
-                .filter(|slot| slot.is_to_load())
-                .zip(values)
-            {
-                let state = mem::replace(&mut slot.state, State::Done(Ok(value.clone())));
-                let State::Leading(guard, Step::Load(lease)) = state else {
-                    continue;
-                };
-                if let Some(Job::Audit) = slot.job {
-                    slot.audit(cache, &guard, &value, started);
-                    continue;
-                }
-                let found = cache.new_entry(value.clone(), took);
-                loads.push(Loaded {
-                    slot,
-                    guard,
-                    value,
-                    found,
-                    lease,
-                });
-            }
-
-            let mut replies = None;
-            if let Some(client) = cache.client() {
-                let mut updates = Vec::new();
-                for load in &mut loads {
-                    // The lease fences out what Redis has acknowledged, but not what is pending.
-                    load.lease
-                        .take_if(|lease| cache.outbox.covers(&lease.address));
-                    updates.extend(
-                        load.lease
-                            .as_ref()
-                            .map(|lease| cache.store_request(client, lease, load.found.as_ref())),
-                    );
-                }
-                if !updates.is_empty() {
-                    let operation = Operation::new("store", &mut self.budget, &cache.counters);
-                    replies = Some(
-                        client
-                            .ask(operation, |limit| client.l2.update_leases(&updates, limit))
-                            .await,
-                    );
-                }
-            }
-            for mut load in loads {
-                let accepted = load.lease.take().and_then(|lease| {
-                    let accepted = replies.as_mut()?.next().flatten()?;
-                    lease.end();
-                    Some(accepted)
-                });
-                load.finish(cache, accepted, started);
-            }
-        })
-    }
-
-    /// Ends a load that gave no values. Returns whether an old value stands in for every key.
-    pub fn fail(&mut self, error: Option<SharedError>) -> bool {
-        self.end_load();
-        let (cache, now) = (&self.cache, self.now());
-        cache.counters.add(Counter::LoadErrors);
-        let mut all_stood_in = true;
-        for slot in self.slots.iter_mut().filter(|slot| slot.is_to_load()) {
-            if let State::Leading(guard, Step::Load(lease)) =
-                mem::replace(&mut slot.state, State::Dropped)
-            {
-                lease.into_iter().for_each(Lease::fail);
-                guard.finish(slot.failed(cache, &guard, error.clone(), now));
-            }
-            all_stood_in &= matches!(slot.state, State::Done(_));
+    /// Answers the slots that were loaded, and stores their values.
+    pub fn store(&mut self, Values { values, strays }: Values) -> OptionFuture<BoxFuture<'_, ()>> {
+        let ran = self.end_run();
+        let (cache, now, is_merged) = (&self.cache, self.now(), self.has_guests());
+        let mut replacement = self.replacement.take();
+        if self.mode == Mode::Refresh {
+            replacement = Some(Replacement::new(
+                cache,
+                self.keys_to_load().cloned().collect(),
+            ));
         }
-        all_stood_in
-    }
-
-    fn end_load(&mut self) -> (Time, Duration) {
-        self.permit = None;
-        let Some((started, precisely)) = self.load_started.take() else {
-            return (self.now(), Duration::ZERO);
-        };
-        let took = precisely.elapsed();
-        self.cache.counters.load_took(took);
-        (started, took)
-    }
-}
-
-impl Loaded<'_> {
-    /// `accepted` is L2's answer to the store, if it gave one.
-    fn finish(self, cache: &AnyCache, accepted: Option<bool>, started: Time) {
-        // A refusal means that the entry was invalidated or replaced meanwhile.
-        let found = self.found.filter(|_| accepted != Some(false));
-        let was_current = self.guard.keep(found.as_ref(), started);
-        if cache.config.options.keeps_old_values() {
-            cache.backoff.forget(self.slot.key.hash);
-        }
-        let options = &cache.config.options;
-        let hidden_until = found
-            .filter(|_| options.use_l1)
-            .map(|new| options.leaves_l1(&new.life, new.known_good));
-        let old = self.slot.old.take();
-        if was_current
-            && accepted.is_none()
-            && old.is_some_and(|old| hidden_until < Some(old.life.expires))
-            && cache.config.serde.is_some()
-            && cache.client().is_some()
+        let mut loads = SmallVec::new();
+        for (slot, value) in self
+            .slots
+            .iter_mut()
+            .filter(|slot| slot.is_to_load())
+            .zip(values)
         {
-            // L2 missed the store, and would bring the old value back.
-            cache.invalidate_behind(&self.slot.key);
+            // A stray may be this id's row, under another spelling.
+            let is_doubtful = strays.is_some() && cache.config.is_negative(&value);
+            let answer = Answer {
+                value,
+                loaded_at: now,
+                node: ran.node.clone(),
+                was_loaded: true,
+                used_l2: false,
+            };
+            let state = mem::replace(&mut slot.state, State::Done(Ok(answer.clone())));
+            if is_doubtful && is_merged && !slot.is_guest {
+                // Only a run of its own can tell whose the strays are.
+                (slot.state, slot.failures) = (State::New, MOST_FAILURES);
+            }
+            let State::Leading(guard, Step::Load(lease)) = state else {
+                continue;
+            };
+            if let Some(Job::Audit) = slot.job {
+                slot.audit(cache, &guard, &answer.value, ran.started);
+                continue;
+            }
+            let life = cache
+                .config
+                .life(&answer.value, now, ran.took, &cache.random);
+            let entry = life.filter(|_| !is_doubtful).map(|life| Entry {
+                value: answer.value.clone(),
+                life,
+                known_good: now,
+                node: ran.node.clone(),
+            });
+            let result = match is_doubtful {
+                true => FlightResult::Unshared,
+                false => FlightResult::Value(Answer {
+                    used_l2: lease.is_some(),
+                    ..answer
+                }),
+            };
+            let old_expires = slot.old.take().map(|old| old.life.expires);
+            loads.push(Loaded {
+                guard,
+                entry,
+                lease,
+                accepted: None,
+                old_expires,
+                result,
+            });
         }
-        self.guard.finish(FlightResult::Value(self.value));
+        self.strays = strays.filter(|_| !is_merged);
+        self.slots.retain(|slot| !slot.is_guest);
+
+        let mut store = Store {
+            cache: self.cache.clone(),
+            budget: self.budget,
+            loads,
+            ran,
+        };
+        let work: BoxFuture<'static, Budget> = match replacement {
+            Some(replacement) => Box::pin(replacement.store(store)),
+            None if store.loads.iter().any(|load| load.lease.is_some()) => Box::pin(async move {
+                store.store_in_l2().await;
+                store.finish();
+                store.budget
+            }),
+            None => {
+                store.finish();
+                return None.into();
+            }
+        };
+        Some(self.await_store(work)).into()
     }
 }
 
-impl FlightGuard {
-    /// Puts the result of a load that began at `started` in place of the L1 entry, unless the key
-    /// was invalidated or got a newer value meanwhile. The key's other flights then lose.
-    pub fn keep(&self, found: Option<&Entry>, started: Time) -> bool {
-        let (l1, key) = (&self.l1, &self.flight.key);
-        let row = found.and_then(|new| l1.row(&self.flight, new, new.known_good));
-        let mut lock = l1.lock(key);
-        let has_newer = l1.inspect(key, |meta| meta.life.loaded_at > started);
-        let wins = l1.is_current(&self.flight) && has_newer != Some(true);
+impl Store {
+    pub async fn store_in_l2(&mut self) {
+        let cache = self.cache.clone();
+        let Some(client) = cache.client() else { return };
+        for load in &mut self.loads {
+            // The lease fences out what Redis has acknowledged, but not what is in the outbox.
+            load.lease
+                .take_if(|lease| cache.outbox.covers(&lease.address));
+        }
+        let dependencies = match self.stamp_dependencies(client).await {
+            Ok(dependencies) => Some(dependencies),
+            Err(Unstamped::TooMany) => None,
+            Err(Unstamped::Unsure) => {
+                return self.loads.iter_mut().for_each(|load| load.lease = None);
+            }
+        };
+        let request = |Loaded { entry, lease, .. }: &Loaded| {
+            let lease = lease.as_ref()?;
+            Some(
+                lease.store(entry.as_ref().and_then(|Entry { value, life, .. }| {
+                    let (config, max_size) = (&cache.config, client.settings.max_value_size);
+                    let bytes = l2::entry::encode(
+                        config,
+                        &cache.counters,
+                        lease,
+                        (value, life),
+                        dependencies.as_ref()?,
+                        max_size,
+                    )?;
+                    Some((bytes, life.expires))
+                })),
+            )
+        };
+        let updates: Vec<_> = self.loads.iter().filter_map(request).collect();
+        if updates.is_empty() {
+            return;
+        }
+        let operation = Operation::new("store", &mut self.budget, &cache.counters);
+        let mut replies = client
+            .ask(operation, |limit| client.l2.update_leases(&updates, limit))
+            .await;
+        for load in &mut self.loads {
+            let Some(lease) = load.lease.take() else {
+                continue;
+            };
+            load.accepted = replies.next().flatten();
+            if load.accepted.is_some() {
+                lease.end();
+            }
+        }
+    }
+
+    /// The list of what the body read, for its entries. The versions are read first, and then the
+    /// log up to that moment. An earlier invalidation has then marked the load, and a later one
+    /// deletes a version.
+    async fn stamp_dependencies(&mut self, client: &Client) -> Result<Vec<u8>, Unstamped> {
+        let cache = &self.cache;
+        let is_stored = |load: &Loaded| load.lease.is_some() && load.entry.is_some();
+        let Some(node) = self
+            .ran
+            .node
+            .as_ref()
+            .filter(|_| self.loads.iter().any(is_stored))
+        else {
+            return Ok(Vec::new());
+        };
+        cache.has_dependencies.store(true, Relaxed);
+        let is_clean = || {
+            node.is_valid(&cache.trust)
+                .then_some(())
+                .ok_or(Unstamped::Unsure)
+        };
+        let names = node.names();
+        is_clean()?;
+        let Some(names) = names else {
+            cache
+                .counters
+                .refuse("it has more than 1,000 dependencies and tags");
+            return Err(Unstamped::TooMany);
+        };
+        let (asked, keep) = (next_in_order(), Some(cache.config.options.longest_life()));
+        let request = async |limit| vec![client.l2.stamp(&names, keep, limit).await];
+        let operation = Operation::new("store", &mut self.budget, &cache.counters);
+        let stamped = client
+            .ask(operation, request)
+            .await
+            .next()
+            .flatten()
+            .ok_or(Unstamped::Unsure)?;
+        let is_heard = cache
+            .follower
+            .reach(stamped.log_end, asked, client, &mut self.budget)
+            .await;
+        let stamp = stamped
+            .stamp
+            .filter(|_| is_heard)
+            .ok_or(Unstamped::Unsure)?;
+        is_clean()?;
+        Ok(format::name_list(
+            stamp,
+            stamped.log_end,
+            names.iter().map(format::name),
+        ))
+    }
+
+    fn finish(&mut self) {
+        let (cache, options) = (&self.cache, &self.cache.config.options);
+        for load in mem::take(&mut self.loads) {
+            let was_current = self.keep(&load);
+            let kept = load.entry.as_ref().filter(|_| options.use_l1);
+            let hidden_until = kept.map(|new| options.leaves_l1(&new.life, new.known_good));
+            if was_current
+                && load.accepted.is_none()
+                && hidden_until < load.old_expires
+                && cache.config.serde.is_some()
+                && cache.client().is_some()
+            {
+                // L2 missed the store, and would bring the old value back.
+                cache.invalidate_behind(&load.guard.flight.key);
+            }
+            load.guard.finish(load.result);
+        }
+    }
+
+    /// Puts the result in place of the L1 entry, unless the key was invalidated or got a newer
+    /// value meanwhile. The key's other flights then lose.
+    pub fn keep(&self, load: &Loaded) -> bool {
+        let (cache, flight) = (&self.cache, &load.guard.flight);
+        // A refusal means that the entry was invalidated or replaced meanwhile.
+        let entry = load.entry.as_ref().filter(|_| load.accepted != Some(false));
+        let row = entry.and_then(|entry| cache.l1.row(flight, entry, entry.known_good));
+        let mut lock = cache.l1.lock(&flight.key);
+        let has_newer = cache
+            .l1
+            .inspect(&flight.key, |meta| meta.life.loaded_at > self.ran.started);
+        let wins = cache.l1.is_current(flight) && has_newer != Some(true);
         if wins {
-            l1.replace(&mut lock, row);
+            cache.l1.replace(&mut lock, row);
             lock.mark_all();
+        }
+        drop(lock);
+        if cache.config.options.keeps_old_values() {
+            cache.backoff.forget(flight.key.hash);
         }
         wins
     }
 }
 
-impl Slot {
-    fn failed(
-        &mut self,
-        cache: &AnyCache,
-        guard: &FlightGuard,
-        error: Option<SharedError>,
-        now: Time,
-    ) -> FlightResult {
-        let old = self
-            .old
-            .take()
-            .filter(|_| !matches!(self.job, Some(Job::Audit)));
-        if let Some(old) = old.filter(|_| cache.config.options.keeps_old_values()) {
-            cache.backoff.failed(self.key.hash, now);
-            if old.life.lasts(cache.config.options.stale_if_error, now)
-                && cache.l1.is_within_lag(old.known_good, now)
-                && cache.l1.is_current(&guard.flight)
-            {
-                self.outcome = self.outcome.map(|_| Outcome::StaleHit);
-                self.state = State::Done(Ok(old.value.clone()));
-                // An invalidation from before the flight did not mark it, but may cover an older
-                // value. Waiters can tell by looking at L1 for themselves.
-                return match self.old_is_from_flight {
-                    true => FlightResult::Fallback(old.value),
-                    false => FlightResult::Failed(self.failures + 1),
-                };
-            }
-        }
-        error.map_or(FlightResult::Failed(self.failures + 1), FlightResult::Error)
-    }
+/// Why a value with dependencies stays out of L2.
+enum Unstamped {
+    TooMany,
+    /// One was invalidated, or L2 could not show that none was.
+    Unsure,
+}
 
+impl Slot {
     /// Compares what a hit was given with what the origin says.
     fn audit(&self, cache: &AnyCache, guard: &FlightGuard, origin: &AnyValue, started: Time) {
         let digest = |value| cache.config.digest(value);

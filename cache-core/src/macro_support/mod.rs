@@ -22,7 +22,11 @@ pub use self::{
     probe::{builder, probe, probe_of},
     site::Site,
 };
-pub use crate::load::{BatchTypes, Lookup, Turn};
+pub use crate::{
+    api::{Write, Writing},
+    base::runtime::block_on,
+    load::{BatchTypes, KeyCheck, Lookup, Turn},
+};
 
 #[doc(hidden)]
 #[macro_export]

@@ -159,12 +159,19 @@ impl Counters {
 pub(crate) struct InstanceCounters {
     pub(super) sent: AtomicU64,
     pub(super) received: AtomicU64,
+    pub(super) collapsed: AtomicU64,
     pub(super) published: Mutex<Published>,
 }
 
 impl InstanceCounters {
     pub fn sent(&self, invalidations: usize) {
         self.sent.fetch_add(invalidations as u64, Relaxed);
+    }
+
+    /// Counts and logs that invalidations were replaced by one of the whole namespace.
+    pub fn collapsed(&self, reason: &str) {
+        self.collapsed.fetch_add(1, Relaxed);
+        tracing::warn!("{reason}, so every entry will be invalidated in their place");
     }
 
     pub fn received(&self, sent_at: SystemTime) {

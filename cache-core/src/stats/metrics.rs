@@ -109,6 +109,7 @@ pub(crate) struct InstanceStats {
     pending: usize,
     sent: u64,
     received: u64,
+    collapsed: u64,
 }
 
 impl InstanceStats {
@@ -138,7 +139,7 @@ const fn state(
     .labelled("state", state)
 }
 
-const OF_INSTANCE: [Series<InstanceStats>; 6] = [
+const OF_INSTANCE: [Series<InstanceStats>; 7] = [
     state("connected", |stats| stats.is("connected")),
     state("degraded", |stats| stats.is("degraded")),
     state("disconnected", |stats| stats.is("disconnected")),
@@ -151,6 +152,11 @@ const OF_INSTANCE: [Series<InstanceStats>; 6] = [
         "cache_invalidations_received_total",
         "Invalidations heard from the log",
         |stats| stats.received,
+    ),
+    Series::counter(
+        "cache_invalidations_collapsed_total",
+        "Times that too many waiting invalidations became one of everything",
+        |stats| stats.collapsed,
     ),
     Series::gauge(
         "cache_invalidations_pending",
@@ -166,6 +172,7 @@ impl InstanceCounters {
         let stats = InstanceStats {
             sent: self.sent.load(Relaxed),
             received: self.received.load(Relaxed),
+            collapsed: self.collapsed.load(Relaxed),
             ..stats
         };
         if published.update(&OF_INSTANCE, &stats, None) {

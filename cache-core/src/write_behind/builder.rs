@@ -11,18 +11,18 @@ use super::{
 };
 use crate::{
     api::Cache, api::Instance, base::error::Cause, base::error::Error, base::key::Key,
-    base::key::bounded, base::runtime, l2::Target,
+    base::runtime, invalidate::Invalidation,
 };
 
 type Sink<K, U> =
     Box<dyn Fn(Updates<K, U>) -> BoxFuture<'static, Result<(), Box<Cause>>> + Send + Sync>;
-type Targets<K> = Box<dyn Fn(&K) -> Vec<Target> + Send + Sync>;
+type AddTargets<K> = Box<dyn Fn(&K, &mut Invalidation) + Send + Sync>;
 
 pub(super) struct Plan<K, U> {
     pub name: String,
     pub merge: Merge<U>,
     pub sink: Sink<K, U>,
-    pub invalidates: Vec<Targets<K>>,
+    pub invalidates: Vec<AddTargets<K>>,
     pub batch_size: usize,
     pub max_delay: Duration,
     pub capacity: usize,
@@ -85,9 +85,9 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehindBuilde
 
     /// After each delivery, invalidates the batch's keys in `cache`. It can be called again.
     pub fn invalidate<R: 'static>(mut self, cache: &Cache<K, R>) -> Self {
-        let config = cache.untyped().config.clone();
-        self.0.invalidates.push(Box::new(move |key| {
-            vec![Target::Key(config.names.id(&config.any_key(key.clone())))]
+        let l1 = cache.untyped().l1.clone();
+        self.0.invalidates.push(Box::new(move |key, invalidation| {
+            invalidation.add_key(&l1, l1.config.any_key(key.clone()));
         }));
         self
     }
@@ -97,14 +97,11 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehindBuilde
         mut self,
         tags: impl Fn(&K) -> Vec<String> + Send + Sync + 'static,
     ) -> Self {
-        let targets = move |key: &K| {
+        self.0.invalidates.push(Box::new(move |key, invalidation| {
             tags(key)
                 .into_iter()
-                .map(bounded)
-                .map(Target::Tag)
-                .collect()
-        };
-        self.0.invalidates.push(Box::new(targets));
+                .for_each(|tag| invalidation.add_tag(tag));
+        }));
         self
     }
 

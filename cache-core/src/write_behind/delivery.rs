@@ -1,6 +1,6 @@
 //! One batch's way from a journal to the sink.
 
-use std::{collections::BTreeSet, convert::Infallible, panic::AssertUnwindSafe, time::Duration};
+use std::{convert::Infallible, panic::AssertUnwindSafe, time::Duration};
 
 use futures_util::FutureExt;
 use serde::{Serialize, de::DeserializeOwned};
@@ -16,12 +16,11 @@ use crate::{
     base::key::Key,
     base::runtime,
     invalidate::Invalidation,
-    l2::{Backlog, Journal, Take, Taken, Target},
+    l2::{Backlog, Journal, Take, Taken},
 };
 
 /// A consumer that is silent this long is dead, and another takes its batch.
 const IDLE: Duration = Duration::from_secs(3);
-const TARGETS_PER_REQUEST: usize = 1000;
 
 pub(super) struct Delivery {
     /// As it was before.
@@ -98,7 +97,10 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
     /// Writes the updates and invalidates. Returns the last id written.
     async fn apply(&self, source: &str, records: &[(u64, Vec<u8>)]) -> Result<u64, Error> {
         let updates = self.read(source, records)?;
-        let (last, targets) = (updates.last_id().cast_unsigned(), self.targets(&updates));
+        let (last, invalidation) = (
+            updates.last_id().cast_unsigned(),
+            self.invalidation(&updates),
+        );
         // `flush` may be called under another instance, or none.
         let sink = self
             .instance
@@ -115,15 +117,13 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
             }
         }
         // Before the journal lets go, so that if this process dies another invalidates for it.
-        for chunk in targets.chunks(TARGETS_PER_REQUEST) {
-            // One that fails stays pending.
-            _ = self
-                .instance
-                .invalidator()
-                .invalidate(chunk.iter().cloned().collect::<Invalidation>())
-                .send()
-                .await;
-        }
+        // One that fails stays in the outbox.
+        _ = self
+            .instance
+            .invalidator()
+            .invalidate(invalidation)
+            .send()
+            .await;
         Ok(last)
     }
 
@@ -148,12 +148,18 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
         })
     }
 
-    fn targets(&self, updates: &Updates<K, U>) -> Vec<Target> {
-        let keys: foldhash::HashSet<&K> = updates.updates.iter().map(|(_, key, _)| key).collect();
-        let mut targets = BTreeSet::new();
-        for targets_of in &self.plan.invalidates {
-            targets.extend(keys.iter().flat_map(|key| targets_of(key)));
+    fn invalidation(&self, updates: &Updates<K, U>) -> Invalidation {
+        let (mut seen, mut invalidation) = (foldhash::HashSet::default(), Invalidation::default());
+        for (_, key, _) in updates
+            .updates
+            .iter()
+            .filter(|(_, key, _)| seen.insert(key))
+        {
+            self.plan
+                .invalidates
+                .iter()
+                .for_each(|add| add(key, &mut invalidation));
         }
-        targets.into_iter().collect()
+        invalidation.without_repeats()
     }
 }

@@ -124,6 +124,15 @@ pub struct Invalidation {
     pub in_force: Moment,
     /// When it returned `Ok`, or else a `flush` after it returned.
     pub acknowledged: Moment,
+    /// It is of a write that failed or was cancelled, and so is repeated for 30 s.
+    pub is_in_doubt: bool,
+}
+
+impl Invalidation {
+    /// When it, or its last repeat, has reached the second tier.
+    pub fn last_sent(&self) -> u64 {
+        self.acknowledged.ms + if self.is_in_doubt { 30_000 } else { 0 }
+    }
 }
 
 #[derive(Clone, Default, PartialEq)]

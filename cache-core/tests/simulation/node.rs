@@ -164,6 +164,7 @@ impl Node {
                 cutoff,
                 in_force,
                 acknowledged,
+                is_in_doubt: false,
             });
             history.invalidations.len() - 1
         })
@@ -202,7 +203,16 @@ impl Node {
             world.record(|history, now| history.invalidations[index].cutoff = now);
             Ok(self.run(function, vec![key], None, async |_| {}).await?[0])
         };
-        _ = self.caches[function].write_through(&key, write).await;
+        let doubt = |is_in_doubt| {
+            world.record(|history, _| history.invalidations[index].is_in_doubt = is_in_doubt)
+        };
+        doubt(true);
+        doubt(
+            self.caches[function]
+                .write_through(&key, write)
+                .await
+                .is_err(),
+        );
     }
 
     /// The origin's part of a load or a write.

@@ -172,13 +172,16 @@ async fn a_store_that_l2_refused_does_not_fill_l1() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_nested_call_takes_no_stand_in_from_before_an_unheard_invalidation() {
+async fn a_value_built_on_a_stand_in_goes_when_the_missed_invalidation_is_heard() {
     let store = Store::new(1);
     let ((reader, link), (writer, _)) = (join(&store).await, join(&store).await);
     let _entered = reader.enter();
     let inner = Builder::new("inner", SECOND).fallible();
     let inner: Cache<u8, Output> = inner.stale_if_error(60 * SECOND).build().unwrap();
-    let outer: Cache<u8, Output> = Builder::new("outer", SECOND).fallible().build().unwrap();
+    let outer: Cache<u8, Output> = Builder::new("outer", 60 * SECOND)
+        .fallible()
+        .build()
+        .unwrap();
     assert_eq!(inner.get_or_load(&0, || async { Ok(1) }).await, Ok(1));
     sleep(2 * SECOND).await;
 
@@ -195,7 +198,11 @@ async fn a_nested_call_takes_no_stand_in_from_before_an_unheard_invalidation() {
         outer.get_or_load(&0, nested),
         inner.get_or_load(&0, || after(SECOND, Err(()))),
     );
-    assert_eq!((derived, within_max_lag), (Ok(2), Ok(1)));
+    assert_eq!((derived, within_max_lag), (Ok(1), Ok(1)));
+
+    set_wire(&link, Wire::Up);
+    sleep(SECOND / 2).await;
+    assert_eq!(outer.get_or_load(&0, nested).await, Ok(2));
 }
 
 #[tokio::test(start_paused = true)]

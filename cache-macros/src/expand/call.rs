@@ -85,6 +85,7 @@ fn refreshing(model: &Model, loader: &Loader, call: &Ident) -> TokenStream {
     let aliases: Vec<_> = variables.iter().map(|variable| &variable.alias).collect();
     let copies = variables.iter().map(|v| v.copy(model, &v.alias));
     let lent = variables.iter().map(Variable::lend_copy);
+    let private = private(model, &Span::call_site());
     quote! {
         #definition
         #[allow(clippy::used_underscore_binding)]
@@ -93,7 +94,7 @@ fn refreshing(model: &Model, loader: &Loader, call: &Ident) -> TokenStream {
             move |(#(#aliases,)*)| async move { #closure(#(#aliases),*).await },
             move |(#(#aliases,)*)| {
                 #(#copies)*
-                async move { #closure(#(#lent),*).await }
+                (#private::KeyCheck::none(), async move { #closure(#(#lent),*).await })
             },
         );
         #call.await
@@ -125,37 +126,58 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
         variables.iter().map(choose).collect()
     };
 
-    let refreshes = model.has_background_work().then(|| {
+    let again = arguments(&|variable| variable.pass_again(model));
+    let mut load = quote!(#batch.load(::std::boxed::Box::pin(#closure(#(#again),*))).await);
+    let (has_background_work, mut refreshes) = (model.has_background_work(), quote!());
+    if has_background_work {
         let others = variables.iter().filter(|variable| variable.outer != list);
         let copies = others.map(|variable @ Variable { outer, .. }| {
             variable.copy(model, &quote_spanned!(at(outer)=> &#outer))
         });
-        let lent = arguments(&Variable::lend_copy);
-        quote! {
-            while let ::core::option::Option::Some(#refresh) = #batch.take_refresh() {
-                #(#copies)*
-                #refresh.spawn(move |#ids: #vec| async move { #closure(#(#lent),*).await });
+        let (copies, lent) = (quote!(#(#copies)*), arguments(&Variable::lend_copy));
+        let private = private(model, &Span::call_site());
+        let check = quote!(#private::KeyCheck::none());
+        let owned = quote!(async move { #closure(#(#lent),*).await });
+        load = quote! {
+            if #batch.may_move_load() {
+                #copies
+                #batch.load_owned(#check, #owned).await
+            } else {
+                #load
             }
-        }
-    });
+        };
+        refreshes = quote! {
+            while let ::core::option::Option::Some(#refresh) = #batch.take_refresh() {
+                #copies
+                #refresh.spawn(#check, move |#ids: #vec| #owned);
+            }
+        };
+    }
 
-    let again = arguments(&|variable| variable.pass_again(model));
     let output = &model.function.output;
     let values: Vec<_> = borrowed_parts(model).collect();
     let parts: Vec<_> = (0..values.len())
         .map(|part| local(&format!("part{part}")))
         .collect();
     let key = tuple(parts.iter().chain([&id]).map(ToTokens::to_token_stream));
+    let others = tuple(
+        parts
+            .iter()
+            .map(|part| quote!(::core::clone::Clone::clone(#part))),
+    );
     quote! {
         #definition
         let mut #batch = {
             #(let #parts = #values;)*
-            #site.typed().batch::<#output, _, _>(#list.iter().map(|#id| #key), |#key| #id)
+            #site.typed().batch::<#output, _, _, _>(
+                #list.iter().map(|#id| #key),
+                |#key| #id,
+                |#key| #others,
+                #has_background_work,
+            )
         };
         while let ::core::option::Option::<#vec>::Some(#ids) = #batch.next().await {
-            if let ::core::option::Option::Some(#failed) =
-                #batch.load(::std::boxed::Box::pin(#closure(#(#again),*))).await
-            {
+            if let ::core::option::Option::Some(#failed) = #load {
                 return #failed;
             }
         }

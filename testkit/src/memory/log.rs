@@ -16,7 +16,13 @@ pub(super) struct Log {
 impl Log {
     pub(super) fn append(&mut self, origin: u64, target: Target) {
         let (origin, at) = (Some(origin), SystemTime::now());
-        self.messages.push_back(Message { origin, target, at });
+        let index = self.end(0).index + 1;
+        self.messages.push_back(Message {
+            origin,
+            target,
+            index,
+            at,
+        });
     }
 
     pub(super) fn trim(&mut self, keep: usize) {

@@ -4,7 +4,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Key, KeyText};
+use super::{Key, KeyText, has_one_spelling, stable_digest};
 
 /// A key without its type, so that everything after an L1 miss is compiled once.
 #[derive(Clone)]
@@ -15,15 +15,27 @@ pub(crate) struct AnyKey {
 
 trait Erased: Any + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
+    fn json(&self) -> String;
     fn text(&self) -> KeyText;
+    fn has_one_spelling(&self) -> bool;
+    fn stable_digest(&self) -> u64;
 }
 
 impl<K: Key> Erased for K {
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
     }
+    fn json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
     fn text(&self) -> KeyText {
-        KeyText::of(self)
+        KeyText::of(self, self.json())
+    }
+    fn has_one_spelling(&self) -> bool {
+        has_one_spelling::<K>()
+    }
+    fn stable_digest(&self) -> u64 {
+        stable_digest(self)
     }
 }
 
@@ -38,8 +50,20 @@ impl AnyKey {
         key.downcast_ref().expect("a cache has one key type")
     }
 
+    pub fn json(&self) -> String {
+        self.key.json()
+    }
+
     pub fn text(&self) -> KeyText {
         self.key.text()
+    }
+
+    pub fn has_one_spelling(&self) -> bool {
+        self.key.has_one_spelling()
+    }
+
+    pub fn stable_digest(&self) -> u64 {
+        self.key.stable_digest()
     }
 }
 

@@ -1,15 +1,17 @@
 //! Keys: what they must implement, and the borrowed forms that find them.
 
 mod any;
+mod spelling;
 mod text;
 
 use std::{borrow::Borrow, hash::Hash};
 
 pub(crate) use any::AnyKey;
 use serde::{Serialize, de::DeserializeOwned};
+pub(crate) use spelling::{has_one_spelling, spelling_tag, stable_digest};
 pub(crate) use text::{KeyText, bounded, entry_id, escape_name, split_entry_id};
 
-/// A cache key. Every type with these bounds is one. Equal keys must serialise equally.
+/// A cache key. Every type with these bounds is one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't be part of a cache key",
     note = "a key part is `Hash + Eq + Clone + Serialize + Deserialize + Send + Sync + 'static`",

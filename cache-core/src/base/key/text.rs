@@ -14,8 +14,7 @@ pub(crate) struct KeyText {
 }
 
 impl KeyText {
-    pub fn of<K: Key>(key: &K) -> Self {
-        let json = serde_json::to_string(key).unwrap_or_default();
+    pub fn of<K: Key>(key: &K, json: String) -> Self {
         let is_exact = serde_json::from_str::<K>(&json).is_ok_and(|back| back == *key);
         Self { json, is_exact }
     }

@@ -2,46 +2,10 @@
 
 use std::{collections::BTreeMap, ffi::CString, time::Duration};
 
-use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use super::{decode, payload};
-use crate::codec::{
-    Codec, digest,
-    entry::{self, Header},
-};
-
-const HEADER: Header = Header {
-    token: 0x0102_0304_0506_0708,
-    stamp: 0x11,
-    identity: 0x22,
-    fresh: Duration::from_nanos(0x33),
-    life: Duration::from_nanos(0x44),
-    load_time: Duration::from_nanos(0x55),
-};
-
-fn sealed(header: &Header, payload: &[u8]) -> Vec<u8> {
-    let mut bytes = entry::begin();
-    bytes.extend(payload);
-    entry::seal(&mut bytes, header);
-    bytes
-}
-
-#[test]
-fn golden_entry() {
-    let golden = concat!(
-        "01",
-        "0807060504030201",
-        "c9d8e1f7f9921718",
-        "1100000000000000",
-        "2200000000000000",
-        "3300000000000000",
-        "4400000000000000",
-        "5500000000000000",
-        "abcd",
-    );
-    assert_eq!(hex::encode(sealed(&HEADER, &[0xab, 0xcd])), golden);
-}
+use crate::codec::{Codec, digest};
 
 #[test]
 fn golden_payloads() {
@@ -102,56 +66,4 @@ fn golden_digest_of_every_kind() {
         BTreeMap::from([(1u8, Variant::Struct { skipped: None })]),
     );
     assert_eq!(digest(&value), Some(9_477_995_216_977_095_447));
-}
-
-#[test]
-fn an_entry_opens_unless_any_bit_or_its_length_changed() {
-    for seed in 0..20 {
-        let mut rng = Rng::with_seed(seed);
-        let [token, stamp, identity, fresh, life, load_time] = [(); 6].map(|()| rng.u64(..));
-        let [fresh, life, load_time] = [fresh, life, load_time].map(Duration::from_nanos);
-        let header = Header {
-            token,
-            stamp,
-            identity,
-            fresh,
-            life,
-            load_time,
-        };
-        let mut payload = vec![0; rng.usize(..300)];
-        rng.fill(&mut payload);
-
-        let intact = sealed(&header, &payload);
-        assert_eq!(
-            entry::open(&intact),
-            Some((header, &payload[..])),
-            "seed {seed}"
-        );
-        assert_eq!(
-            entry::open(&[&intact[..], &[0]].concat()),
-            None,
-            "seed {seed}"
-        );
-        for at in 0..intact.len() {
-            let mut flipped = intact.clone();
-            flipped[at] ^= 1 << rng.u8(..8);
-            assert_eq!(entry::open(&flipped), None, "seed {seed}");
-            assert_eq!(entry::open(&intact[..at]), None, "seed {seed}");
-        }
-    }
-}
-
-#[test]
-fn an_endless_life_is_cut_and_does_not_wrap() {
-    let bytes = sealed(
-        &Header {
-            life: Duration::MAX,
-            ..HEADER
-        },
-        &[],
-    );
-    assert_eq!(
-        entry::open(&bytes).unwrap().0.life,
-        Duration::from_nanos(u64::MAX)
-    );
 }

@@ -72,9 +72,9 @@ impl Run<'_> {
         }
         let was_invalidated = |loader: &Call| {
             self.history.invalidations.iter().any(|invalidation| {
-                invalidation.scope.covers(call.function, key)
-                    && invalidation.began < call.began
-                    && loader.began.ms <= invalidation.acknowledged.ms + HEALTHY_LAG
+                invalidation.began < call.began
+                    && loader.began.ms <= invalidation.last_sent() + HEALTHY_LAG
+                    && self.may_reach(invalidation.scope, call.function, key, call.began)
             })
         };
         let newer = self.loads_of(call.function).find(|new| {
@@ -122,9 +122,10 @@ impl Run<'_> {
         let has_only_l2_to_go_by = acknowledged < call.began
             && (load.node != call.node || !may_keep)
             && !history.calls.iter().any(may_have_the_value);
-        let precedes_outer_load = call
+        let outer_call = call
             .within
-            .is_some_and(|outer| acknowledged < history.loads[outer].began);
+            .and_then(|outer| self.call_of(&history.loads[outer]));
+        let precedes_outer_load = outer_call.is_some_and(|outer| acknowledged < outer.began);
         let is_healthy = self.plan.weather != Weather::Stormy || history.recovered < call.began;
         let heard_by = if is_healthy {
             acknowledged.ms + HEALTHY_LAG
@@ -136,6 +137,15 @@ impl Run<'_> {
             };
             acknowledged.ms.max(loaded_here) + options.max_lag.unwrap_or(self.plan.max_lag)
         };
-        has_only_l2_to_go_by || precedes_outer_load || heard_by < call.began.ms
+        // While the origin fails too, a value stands in unless its invalidation was heard.
+        let may_stand_in = !is_healthy
+            && options.stale_if_error > 0
+            && self.loads_of(call.function).any(|other| {
+                other.node == call.node
+                    && other.keys.contains(&key)
+                    && other.ended < call.ended
+                    && other.answer(key).is_none()
+            });
+        has_only_l2_to_go_by || !may_stand_in && (precedes_outer_load || heard_by < call.began.ms)
     }
 }

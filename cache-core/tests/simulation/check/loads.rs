@@ -4,7 +4,7 @@ use cache_core::l2::LEASE_LIFE;
 
 use super::{HEALTHY_LAG, Rule, Run, Verdict};
 use crate::{
-    history::{Call, Load, Moment},
+    history::{Call, Load, Moment, Scope},
     plan::{TIME_BUDGET, Tiers, Weather},
 };
 
@@ -58,10 +58,15 @@ impl Run<'_> {
         let (since, until) = (calls[0].began.min(calls[1].began).ms, second.began);
 
         let was_invalidated = history.invalidations.iter().any(|invalidation| {
-            let heard = invalidation.acknowledged.ms + HEALTHY_LAG;
-            invalidation.scope.covers(function, key)
-                && invalidation.began < until
+            let heard = invalidation.last_sent() + HEALTHY_LAG;
+            invalidation.began < until
                 && (is_stormy || since <= heard)
+                && self.may_reach(invalidation.scope, function, key, until)
+        });
+        // An audit that finds another value invalidates the key.
+        let was_audited = (0..function).any(|inner| {
+            self.plan.functions[inner].audit > 0.0
+                && self.may_reach(Scope::Function(inner), function, key, until)
         });
         let was_gap = history.first_gap.is_some_and(|gap| gap < until);
         let first_was_not_stored = first.ended < until
@@ -100,6 +105,7 @@ impl Run<'_> {
             may_be_behind_the_log || self.is_reentrant(call, key) || self.around(call).any(is_batch)
         });
         was_invalidated
+            || was_audited
             || was_gap
             || first_was_not_stored
             || was_overtaken

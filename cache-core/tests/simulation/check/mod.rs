@@ -6,7 +6,7 @@ mod loads;
 use std::{fmt, iter};
 
 use crate::{
-    history::{Call, History, Load, Moment, Value},
+    history::{Call, History, Load, Moment, Scope, Value},
     plan::{Options, Plan},
 };
 
@@ -94,6 +94,25 @@ impl Run<'_> {
     fn around<'a>(&'a self, call: &Call) -> impl Iterator<Item = &'a Load> + use<'a> {
         let outer = |call: &Call| Some(&self.history.loads[call.within?]);
         iter::successors(outer(call), move |load| outer(self.call_of(load)?))
+    }
+
+    /// Whether `scope` covers the key, or anything that a load of it has called before `until`.
+    fn may_reach(&self, scope: Scope, function: usize, key: u8, until: Moment) -> bool {
+        let (mut entries, mut next) = (vec![(function, key)], 0);
+        while let Some(&(function, key)) = entries.get(next) {
+            for call in self.history.calls.iter().filter(|call| call.began < until) {
+                let outer = call.within.map(|load| &self.history.loads[load]);
+                if outer.is_some_and(|load| load.function == function && load.keys.contains(&key)) {
+                    let inner = call.keys.iter().map(|&key| (call.function, key));
+                    let new: Vec<_> = inner.filter(|inner| !entries.contains(inner)).collect();
+                    entries.extend(new);
+                }
+            }
+            next += 1;
+        }
+        entries
+            .iter()
+            .any(|&(function, key)| scope.covers(function, key))
     }
 
     /// Whether the call is made inside a load of the same key, and so is not cached.

@@ -1,0 +1,130 @@
+//! Functions that change how the cached calls inside a future behave.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::instance::Instance;
+use crate::{
+    base::{clock::next_in_order, key::bounded},
+    l2::{Budget, Target},
+    load::{
+        Observed, Observer,
+        context::{Context, scoped},
+    },
+};
+
+/// Runs `future` with no cache reads, stores or merging: every cached function runs its body.
+///
+/// Use it inside a transaction, whose reads must be current and may never be committed.
+/// Invalidations still work. A task that `future` spawns is bypassed only through [`propagate`].
+pub fn bypass<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
+    scoped(|context| context.is_bypassed = true, future.into_future())
+}
+
+/// Adds a tag to the value that is being loaded. Use it for tags that are known only from the result.
+///
+/// An invalidation of the tag at any time since the load began wins, even one from before this
+/// call. In a batch, the tag covers every id of that run of the body. Outside a load it does nothing.
+///
+/// ```
+/// # use cache_core::cached;
+/// #[cached(ttl = 600)]
+/// async fn search(text: &str) -> Vec<u64> {
+///     let found = vec![3, 7]; // your query
+///     for id in &found {
+///         cache_core::tag(format!("product:{id}"));
+///     }
+///     found
+/// }
+/// ```
+pub fn tag(text: impl AsRef<str>) {
+    if let Some(load) = Context::current().running_load() {
+        load.tag(&Target::Tag(bounded(text.as_ref().to_owned())));
+    }
+}
+
+/// Runs cached calls that the value being loaded should not depend on.
+///
+/// An invalidation of what `future` reads then leaves the outer value alone. That suits a detail
+/// that changes often and may be out of date, such as a count of views.
+pub fn untracked<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
+    scoped(|context| context.is_untracked = true, future.into_future())
+}
+
+/// Carries the caller's context into a future that is to be spawned: the current instance, the load
+/// whose body is running, and any [`bypass`], [`untracked`], [`refresh`] or [`observe`].
+///
+/// Without it, the cached calls of a spawned task are no dependencies of the value being loaded.
+///
+/// ```
+/// # use cache_core::{cached, propagate};
+/// # #[cached(ttl = 600)] async fn price(id: u64) -> u32 { 3 }
+/// #[cached(ttl = 600)]
+/// async fn page(id: u64) -> anyhow::Result<String> {
+///     let price = tokio::spawn(propagate(price(id))).await?;
+///     Ok(format!("{price} cents"))
+/// }
+/// ```
+pub fn propagate<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
+    let carried = Context::current();
+    scoped(
+        move |context| context.clone_from(&carried),
+        future.into_future(),
+    )
+}
+
+/// Runs `future` so that its cached calls see every invalidation that had returned `Ok`, on any
+/// instance, before this was first polled. Wrap a request in it to show users their own writes.
+///
+/// It costs one round trip to Redis, which concurrent callers share. Hits then come from L1. If
+/// Redis does not answer within the time budget, the cached calls inside go to the origin.
+pub async fn consistent<F: IntoFuture>(future: F) -> F::Output {
+    let (order, invalidator) = (next_in_order(), Instance::current().invalidator().clone());
+    let is_confirmed = match invalidator.client() {
+        Some(client) => {
+            invalidator
+                .follower
+                .catch_up(order, client, &mut Budget::default())
+                .await
+        }
+        None => true,
+    };
+    scoped(
+        |context| context.is_unconfirmed = !is_confirmed,
+        future.into_future(),
+    )
+    .await
+}
+
+/// Has the cached calls that `future` makes directly load anew, and replace their entries on every
+/// instance. Values that were built from the old ones are invalidated.
+///
+/// If a load fails, the caller gets the error and the old entry stays. An invalidation during the
+/// load still wins. The calls that those loads make in turn use the cache as usual.
+pub fn refresh<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
+    scoped(|context| context.is_refreshing = true, future.into_future())
+}
+
+/// Runs `future`, and tells how the cached calls that it made directly were answered.
+///
+/// ```
+/// # #[cache_core::cached(ttl = 600)] async fn price(id: u64) -> u32 { 3 }
+/// # #[tokio::main] async fn main() {
+/// let (price, observed) = cache_core::observe(price(5)).await;
+/// let x_cache = if observed.is_hit() { "HIT" } else { "MISS" };
+/// let age = observed.age().as_secs();
+/// # assert_eq!((x_cache, age), ("MISS", 0)); }
+/// ```
+pub async fn observe<F: IntoFuture>(future: F) -> (F::Output, Observed) {
+    let observer = Arc::new(Observer {
+        seen: Mutex::default(),
+        outer: Context::current().observer,
+    });
+    let output = scoped(
+        |context| context.observer = Some(observer.clone()),
+        future.into_future(),
+    )
+    .await;
+    (output, *observer.seen.lock())
+}

@@ -1,0 +1,168 @@
+//! When each name was last invalidated, for values whose names are learnt only afterwards: from a
+//! call of `tag`, or from an entry in L2.
+
+use std::{
+    hash::BuildHasher,
+    mem,
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+};
+
+use foldhash::quality::RandomState;
+use nohash_hasher::IntMap;
+use parking_lot::Mutex;
+
+use crate::{
+    base::clock::next_in_order,
+    l2::{Position, Target},
+};
+
+/// The most names in one generation. It fills a table of 65,536 places.
+const GENERATION: usize = 57_000;
+
+/// Names are known by a seeded hash. A collision could only invalidate too much.
+#[derive(Default)]
+pub(crate) struct History {
+    hasher: RandomState,
+    state: Mutex<State>,
+    /// How many loads are running. Only they ask about the order.
+    pub(super) loads: AtomicUsize,
+}
+
+#[derive(Default)]
+struct State {
+    newer: Generation,
+    older: Generation,
+    /// Nothing is known of what happened up to here.
+    forgotten: Moment,
+    /// That of the indexes. `None` until the log has been read.
+    epoch: Option<u64>,
+    /// An invalidation of our own, in an epoch that the follower has yet to reach.
+    ahead: Option<Position>,
+}
+
+#[derive(Default)]
+struct Generation {
+    names: IntMap<u64, Moment>,
+    latest: Moment,
+}
+
+/// A place in this process's order, and an index in the log. Zero is before everything.
+#[derive(Clone, Copy, Default)]
+struct Moment {
+    order: u64,
+    index: u128,
+}
+
+impl Moment {
+    fn advance(&mut self, to: Self) {
+        (self.order, self.index) = (self.order.max(to.order), self.index.max(to.index));
+    }
+}
+
+impl History {
+    /// Notes that `name` is being invalidated here. Call it before its node is marked.
+    pub fn applied(&self, name: &Target) {
+        if self.loads.load(SeqCst) == 0 {
+            return;
+        }
+        let order = next_in_order();
+        self.note(&mut self.state.lock(), name, Moment { order, index: 0 });
+    }
+
+    /// Notes that the log has invalidations of `names` no later than `at`.
+    pub fn logged(&self, names: &[Target], at: Position) {
+        let mut state = self.state.lock();
+        if state.epoch != Some(at.epoch) {
+            state.ahead = Some(at)
+                .filter(|at| !state.is_ahead_of(*at))
+                .or(state.ahead);
+            return;
+        }
+        for name in names {
+            self.note(
+                &mut state,
+                name,
+                Moment {
+                    order: 0,
+                    index: at.index,
+                },
+            );
+        }
+    }
+
+    /// Forgets the log up to `at`, from where it is followed without a gap.
+    pub fn restart_at(&self, at: Position) {
+        let mut state = self.state.lock();
+        let index = match state.ahead.filter(|_| state.is_ahead_of(at)) {
+            Some(ahead) => ahead.index,
+            None => at.index,
+        };
+        let is_same_epoch = state.epoch == Some(at.epoch);
+        let latest = state.newer.latest.index.max(state.older.latest.index);
+        let index = if is_same_epoch {
+            index.max(latest)
+        } else {
+            index
+        };
+        *state = State {
+            forgotten: Moment {
+                order: next_in_order(),
+                index,
+            },
+            epoch: Some(at.epoch),
+            ..State::default()
+        };
+    }
+
+    fn note(&self, state: &mut State, name: &Target, moment: Moment) {
+        if *name == Target::Namespace {
+            return state.forgotten.advance(moment);
+        }
+        if state.newer.names.len() >= GENERATION {
+            let dropped = mem::replace(&mut state.older, mem::take(&mut state.newer));
+            state.forgotten.advance(dropped.latest);
+        }
+        let last = state.newer.names.entry(self.hasher.hash_one(name));
+        last.or_default().advance(moment);
+        state.newer.latest.advance(moment);
+    }
+
+    /// Whether `name` is known not to have been invalidated here since this place in order.
+    pub fn is_clean_since(&self, name: &Target, order: u64) -> bool {
+        let state = self.state.lock();
+        state
+            .last(self.hasher.hash_one(name))
+            .order
+            .max(state.forgotten.order)
+            < order
+    }
+
+    /// Whether the log, as far as it has been heard, invalidates any of `names` after `at`.
+    /// `None` if that is not known.
+    pub fn is_any_logged_after(&self, names: &[Target], at: Position) -> Option<bool> {
+        let state = self.state.lock();
+        if state.epoch != Some(at.epoch) {
+            return None;
+        }
+        let is_after = |name| state.last(self.hasher.hash_one(name)).index > at.index;
+        let is_known = state.forgotten.index <= at.index;
+        Some(names.iter().any(is_after)).filter(|is_any| *is_any || is_known)
+    }
+}
+
+impl State {
+    fn last(&self, hash: u64) -> Moment {
+        let mut last = Moment::default();
+        let known = [&self.newer, &self.older].map(|generation| generation.names.get(&hash));
+        known
+            .into_iter()
+            .flatten()
+            .for_each(|moment| last.advance(*moment));
+        last
+    }
+
+    fn is_ahead_of(&self, at: Position) -> bool {
+        self.ahead
+            .is_some_and(|ahead| ahead.epoch == at.epoch && ahead.index > at.index)
+    }
+}
