@@ -163,3 +163,17 @@ async fn a_call_to_its_own_key_does_not_hang_or_store() {
     assert_eq!(timeout(ms(10), node.run(reentrant(3))).await, Ok(3));
     assert_eq!(node.run(reentrant(0)).await, 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_chain_of_failed_loads_may_be_of_any_length() {
+    rows! {
+        failing(ttl = 600);
+    }
+    let (db, _entered) = alone();
+    db.state().failing = true;
+    // Each caller waits for the load before, and inherits its count of failures.
+    let calls = (0..600).map(|n| after(LOAD / 2 + LOAD * n, failing(&db, 1)));
+    let first = failing(&db, 1);
+    let (_, rows) = tokio::join!(first, futures_util::future::join_all(calls));
+    assert!(rows.iter().all(Result::is_err));
+}

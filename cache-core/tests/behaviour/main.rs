@@ -3,6 +3,7 @@
 mod api;
 mod batches;
 mod builder;
+mod dependencies;
 mod destructors;
 mod hits;
 mod instances;
@@ -12,7 +13,10 @@ mod lifetimes;
 mod limiter;
 mod loads;
 mod settings;
+mod slow_origins;
+mod spellings;
 mod support;
 mod tiers;
+mod windows;
 mod write_behind;
 mod write_through;

@@ -142,3 +142,31 @@ async fn entries_from_before_the_install_are_not_trusted_and_a_second_is_refused
             .is_invalid()
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_l2_alone_a_call_takes_nothing_from_a_flight_older_than_an_invalidation() {
+    rows! {
+        remote(ttl = 600, tiers = l2, tags = ["row:{id}"]);
+    }
+    for by_tag in [false, true] {
+        let (db, a, b) = pair().await;
+        db.state().delay = Some(ms(500));
+        // The follower's next request is lost, so the invalidation goes unheard.
+        a.set_wire(Wire::Silent);
+        tokio::time::sleep(ms(300)).await;
+        a.set_wire(Wire::Up);
+        let write_then_read = async {
+            db.set(1, 7);
+            match by_tag {
+                true => b.run(cache_core::invalidate_tag("row:1")).await.unwrap(),
+                false => b
+                    .run(async { remote_cache().invalidate(&1).await })
+                    .await
+                    .unwrap(),
+            };
+            a.run(remote(&db, 1)).await.unwrap()
+        };
+        let (_, later) = tokio::join!(a.run(remote(&db, 1)), after(ms(480), write_then_read));
+        assert_eq!(later, Some(7));
+    }
+}

@@ -136,3 +136,23 @@ async fn a_write_may_read_its_own_key() {
     );
     assert_eq!(row(&db, 1).await.unwrap(), Some(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_commits_after_it_was_cancelled_or_failed_is_seen() {
+    for (is_cancelled, commits_at) in [(true, 200), (false, 200), (true, 4000), (false, 20_000)] {
+        let (db, a, b) = pair().await;
+        let given_up = async {
+            sleep(ms(if is_cancelled { 99 } else { 49 })).await;
+            anyhow::bail!("the statement timed out")
+        };
+        let write = a.run(async { row_cache().write_through(&1, given_up).await });
+        assert!(!matches!(timeout(ms(50), write).await, Ok(Ok(_))));
+        assert_eq!(b.run(row(&db, 1)).await.unwrap(), Some(0));
+        sleep(ms(commits_at - 100)).await;
+        assert_eq!(b.run(row(&db, 1)).await.unwrap(), Some(0));
+        db.set(1, 7);
+        let next_repeat = [1000, 5000, 30_000].into_iter().find(|at| *at > commits_at);
+        sleep(ms(next_repeat.unwrap() - commits_at + 100)).await;
+        assert_eq!(b.run(row(&db, 1)).await.unwrap(), Some(7), "{commits_at}");
+    }
+}
