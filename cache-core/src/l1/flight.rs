@@ -53,7 +53,7 @@ pub(crate) struct Answer {
     pub loaded_at: Time,
     /// As [`Entry::node`].
     pub node: Option<Arc<Node>>,
-    /// Whether it came from the origin rather than from L2.
+    /// Whether the flight waited for a load, here or on another instance.
     pub was_loaded: bool,
     /// Whether the flight read the value from L2, or held a lease there.
     pub used_l2: bool,

@@ -32,6 +32,29 @@ impl Read {
         }
     }
 
+    /// With `tiers = l2`, a waiter's only old value is the one that its flight found. So before it
+    /// waits for an older flight, it hears the log and joins anew, which shows that one to be valid.
+    pub(super) async fn confirm_older_flights(&mut self) {
+        let (cache, options) = (self.cache.clone(), &self.cache.config.options);
+        let is_older = |slot: &Slot| matches!(&slot.state, State::Waiting(flight) if !self.may_use_l2_of(flight));
+        if !options.stale_if_error.is_zero()
+            && self.slots.iter().any(is_older)
+            && let Some(client) = cache.client()
+            && cache
+                .follower
+                .catch_up(self.began, client, &mut self.budget)
+                .await
+        {
+            self.has_heard_log = true;
+            let waiting = self
+                .slots
+                .iter_mut()
+                .filter(|slot| matches!(slot.state, State::Waiting(_)));
+            waiting.for_each(|slot| slot.state = State::New);
+            self.join_or_lead();
+        }
+    }
+
     pub(super) fn join_or_lead(&mut self) {
         let now = self.now();
         self.leader.show_progress(now);
@@ -114,7 +137,7 @@ impl Read {
     /// With `tiers = l2` a call sees every invalidation that has returned, and what an older flight
     /// learnt from L2 may be from before one.
     pub(super) fn may_use_l2_of(&self, flight: &Flight) -> bool {
-        self.cache.config.options.use_l1 || flight.born > self.began
+        self.cache.config.options.use_l1 || flight.born > self.began || self.has_heard_log
     }
 }
 

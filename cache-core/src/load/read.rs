@@ -69,6 +69,8 @@ pub(crate) struct Read {
     /// The place in order at which the call began.
     pub(super) began: u64,
     pub(super) began_at: Time,
+    /// Whether it heard the log up to its own start, before it joined the flights it waits for.
+    pub(super) has_heard_log: bool,
     /// Whether it may share and store values.
     pub(super) uses_cache: bool,
     pub(super) needs_permit: bool,
@@ -117,6 +119,7 @@ impl Read {
             },
             began: next_in_order(),
             began_at: now,
+            has_heard_log: false,
             uses_cache: match mode.replaces() {
                 true => cache.is_on() && !context.is_bypassed,
                 false => cache.is_used_in(context),
@@ -184,6 +187,7 @@ impl Read {
                 if self.any(|state| matches!(state, State::New)) {
                     until_deadline!(self.catch_up());
                     self.join_or_lead();
+                    until_deadline!(self.confirm_older_flights());
                 }
                 self.take_spare_permit();
                 if self.any(|state| matches!(state, State::Leading(_, Step::Read { .. }))) {

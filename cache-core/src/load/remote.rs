@@ -216,6 +216,7 @@ impl Slot {
         }
         let answer = Answer {
             used_l2: true,
+            was_loaded: fresh == Outcome::Coalesced,
             ..entry.clone().into()
         };
         if let State::Leading(guard, _) = &self.state {

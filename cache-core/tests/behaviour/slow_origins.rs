@@ -33,7 +33,10 @@ fn is_timeout(row: Row) -> bool {
 async fn a_detached_load_is_stored_although_every_caller_gives_up() {
     let (db, a, b) = pair().await;
     db.state().delay = Some(ms(300));
-    let impatient = |n: u64| after(ms(40 * n), timeout(ms(100), a.run(detached(&db, 1))));
+    let impatient = async |n: u64| {
+        sleep(ms(40 * n)).await;
+        timeout(ms(100), a.run(detached(&db, 1))).await
+    };
     let answered = join_all((0..100).map(impatient)).await;
     assert!(answered[..5].iter().all(Result::is_err) && answered[6..].iter().all(Result::is_ok));
     assert_eq!(

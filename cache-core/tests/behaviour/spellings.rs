@@ -156,6 +156,7 @@ async fn only_keys_of_other_types_than_integers_and_text_cost_a_second_message()
     let store = Store::new(1);
     let (node, link) = (Node::join(&store).await, store.link());
     let _entered = node.instance.enter();
+    join!(plain(1, "", None), own(Own(1)));
     plain_cache()
         .invalidate(&(1, String::new(), None::<Vec<uuid::Uuid>>))
         .await
