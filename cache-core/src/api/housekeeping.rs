@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::{
     base::{
-        clock::{Clock, Time},
+        clock::{Clock, Time, time_suspended},
         runtime::{spawn_thread, survives},
     },
     invalidate::Invalidator,
@@ -25,7 +25,13 @@ pub(crate) fn look_after(instance: &Arc<Invalidator>) {
     static START: Once = Once::new();
     // Two threads, so that a long sweep does not hold up the metrics.
     START.call_once(|| {
-        spawn_thread("cache-sweep", || repeat(sweep_in_turns));
+        spawn_thread("cache-sweep", || {
+            let mut suspended = time_suspended();
+            repeat(|instances, until| {
+                forget_if_suspended(&instances, &mut suspended, time_suspended());
+                sweep_in_turns(instances, until);
+            });
+        });
         spawn_thread("cache-metrics", || {
             repeat(|instances, _| {
                 for instance in instances {
@@ -37,7 +43,7 @@ pub(crate) fn look_after(instance: &Arc<Invalidator>) {
 }
 
 /// `chore` gets the instances, and the time at which it is due again.
-fn repeat(chore: fn(Vec<Arc<Invalidator>>, Instant)) {
+fn repeat(mut chore: impl FnMut(Vec<Arc<Invalidator>>, Instant)) {
     loop {
         let next = Instant::now() + PERIOD;
         let mut instances = Vec::new();
@@ -47,6 +53,16 @@ fn repeat(chore: fn(Vec<Arc<Invalidator>>, Instant)) {
         });
         survives(|| chore(instances, next));
         thread::sleep(next.saturating_duration_since(Instant::now()));
+    }
+}
+
+/// Entries don't age while the host is suspended, so afterwards none can be trusted.
+fn forget_if_suspended(instances: &[Arc<Invalidator>], known: &mut Duration, suspended: Duration) {
+    if suspended > *known + PERIOD {
+        *known = suspended;
+        instances
+            .iter()
+            .for_each(|instance| instance.forget_entries());
     }
 }
 
@@ -74,4 +90,23 @@ pub(crate) fn publish_metrics(instance: &Invalidator) {
         .all()
         .iter()
         .for_each(|cache| cache.publish_metrics());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Builder, Instance};
+
+    #[tokio::test]
+    async fn entries_do_not_outlast_a_suspension_of_the_host() {
+        let instance = Instance::for_test();
+        let _entered = instance.enter();
+        let cache = Builder::new("f", Duration::from_secs(60)).build().unwrap();
+        let (instances, mut known) = ([instance.invalidator().clone()], Duration::ZERO);
+        for (suspended, is_kept) in [(0, true), (3600, false), (3600, true)] {
+            cache.get_or_load(&1, async || 7).await;
+            forget_if_suspended(&instances, &mut known, Duration::from_secs(suspended));
+            assert_eq!(cache.peek(&1).is_some(), is_kept);
+        }
+    }
 }

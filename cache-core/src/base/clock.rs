@@ -9,7 +9,11 @@ use std::{
     time::Duration,
 };
 
-use tokio::{runtime::Handle, sync::Notify, time::Instant};
+use tokio::{
+    runtime::Handle,
+    sync::Notify,
+    time::{Instant, Sleep},
+};
 
 use super::runtime;
 
@@ -108,6 +112,14 @@ impl Clock {
         }
     }
 
+    /// A precise timer, which `advance` does not move. The caller's runtime may have no timers, so
+    /// it comes from the instance's.
+    pub fn timer(&self, duration: Duration) -> Sleep {
+        let runtime = self.runtime();
+        let _entered = runtime.enter();
+        tokio::time::sleep(duration)
+    }
+
     pub async fn sleep_until(&self, deadline: Time) {
         loop {
             let jumped = match self {
@@ -121,7 +133,7 @@ impl Clock {
             tokio::select! {
                 biased;
                 Some(()) = futures_util::future::OptionFuture::from(jumped) => {}
-                () = runtime::sleep(left) => {}
+                () = self.timer(left) => {}
             }
         }
     }
@@ -129,6 +141,21 @@ impl Clock {
     pub async fn sleep(&self, duration: Duration) {
         self.sleep_until(self.now() + duration).await;
     }
+}
+
+/// How long the host has been suspended since it booted. [`Clock::System`] stands still meanwhile.
+#[cfg(target_os = "linux")]
+pub(crate) fn time_suspended() -> Duration {
+    use rustix::time::{ClockId, clock_gettime};
+    let read = |clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default();
+    // In this order, so that a pause between the two can only make it look shorter.
+    let since_boot = read(ClockId::Boottime);
+    since_boot.saturating_sub(read(ClockId::Monotonic))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn time_suspended() -> Duration {
+    Duration::ZERO
 }
 
 /// The coarse clock ticks every few milliseconds and costs a fraction of the precise one.
@@ -141,7 +168,10 @@ fn system_nanos() -> u64 {
 
 #[cfg(not(target_os = "linux"))]
 fn system_nanos() -> u64 {
-    use std::{sync::LazyLock, time::Instant};
+    use std::{
+        sync::LazyLock,
+        time::{Instant, Sleep},
+    };
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     nanos(START.elapsed())
 }

@@ -9,6 +9,11 @@ use crate::{
 };
 
 impl Invalidator {
+    /// Empties L1, in this process only.
+    pub fn forget_entries(&self) {
+        self.apply(&Target::Namespace, &Removal::ById);
+    }
+
     /// Entries go before their dependents. The other way round, a new dependent could be built
     /// from an old entry in between.
     pub(super) fn apply(&self, target: &Target, removal: &Removal) {

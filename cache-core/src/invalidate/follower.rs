@@ -15,15 +15,15 @@ use tokio::sync::Notify;
 use super::{Invalidation, Invalidator, invalidation::Removal};
 use crate::{
     base::{
-        clock::next_in_order,
+        clock::{Clock, next_in_order},
         runtime::{self, backoff},
     },
     l2::{Budget, Client, Continuity, LogPage, MAX_QUEUE_TIME, Position, Target},
 };
 
 /// How far this instance has come in the log.
-#[derive(Default)]
 pub(crate) struct Follower {
+    clock: Clock,
     position: Mutex<Option<Position>>,
     /// Unlike a `watch` channel it wakes in a fixed order, so that seeded tests repeat.
     moved: Notify,
@@ -37,15 +37,16 @@ pub(crate) struct Follower {
 
 impl Invalidator {
     pub(super) async fn follow(this: Weak<Self>, client: Arc<Client>) {
-        let Some((clock, follower)) = this
-            .upgrade()
-            .map(|this| (this.clock.clone(), this.follower.clone()))
-        else {
+        let Some(follower) = this.upgrade().map(|this| this.follower.clone()) else {
             return;
         };
         let mut failures = 0;
         loop {
-            let (sent, order, after) = (clock.now(), next_in_order(), *follower.position.lock());
+            let (sent, order, after) = (
+                follower.clock.now(),
+                next_in_order(),
+                *follower.position.lock(),
+            );
             let page = match client.l2.follow(after).await {
                 Ok(page) => page,
                 Err(error) => {
@@ -84,7 +85,7 @@ impl Invalidator {
             if had_position {
                 tracing::warn!("invalidations may have been missed; dropping L1");
             }
-            self.apply(&Target::Namespace, &Removal::ById);
+            self.forget_entries();
             self.dependencies.history.restart_at(page.position);
         }
         if page.continuity == Continuity::Suspect {
@@ -114,6 +115,18 @@ impl Invalidator {
 }
 
 impl Follower {
+    pub(super) fn new(clock: Clock) -> Arc<Self> {
+        Arc::new(Self {
+            clock,
+            position: Mutex::new(None),
+            moved: Notify::new(),
+            heard_through: AtomicU64::new(0),
+            answered_through: AtomicU64::new(0),
+            catch_up_wanted: Notify::new(),
+            is_following: AtomicBool::new(false),
+        })
+    }
+
     pub fn is_following(&self) -> bool {
         self.is_following.load(SeqCst)
     }
@@ -192,9 +205,9 @@ impl Follower {
         if !is_reached() && self.is_following() {
             // A follower that is working through a burst is no fault of Redis.
             let wait = async |limit| {
-                let longest = runtime::sleep(MAX_QUEUE_TIME).deadline();
+                let longest = self.clock.timer(MAX_QUEUE_TIME).deadline();
                 loop {
-                    let (before, pause) = (self.position(), runtime::sleep(limit));
+                    let (before, pause) = (self.position(), self.clock.timer(limit));
                     let is_last = pause.deadline() >= longest;
                     tokio::select! {
                         biased;

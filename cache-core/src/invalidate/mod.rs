@@ -17,11 +17,11 @@ pub(crate) use invalidation::Invalidation;
 pub(crate) use outbox::Outbox;
 pub use sender::Reach;
 
-use self::{intents::Intents, invalidation::Removal, registry::Registry, repeats::Repeats};
+use self::{intents::Intents, registry::Registry, repeats::Repeats};
 use crate::{
-    base::{clock::Clock, error::Error, random::Random, runtime, tasks::Tasks},
+    base::{clock::Clock, error::Error, random::Random, tasks::Tasks},
     l1::{Dependencies, Trust},
-    l2::{Client, Target},
+    l2::Client,
     stats::{InstanceCounters, InstanceStats},
 };
 
@@ -65,7 +65,7 @@ impl Invalidator {
             dependencies: Arc::new(Dependencies::new(trust.clone())),
             trust,
             outbox: Arc::new(Outbox::new(counters.clone())),
-            follower: Arc::default(),
+            follower: Follower::new(clock.clone()),
             repeats: Repeats::default(),
             clock,
             client: OnceLock::new(),
@@ -85,7 +85,7 @@ impl Invalidator {
             ));
         }
         self.trust.expect_heartbeats(client.settings.max_lag);
-        self.apply(&Target::Namespace, &Removal::ById);
+        self.forget_entries();
         self.spawn(Self::follow(Arc::downgrade(self), client.clone()));
         self.spawn(self.follower.clone().answer_catch_ups(client.clone()));
         self.spawn(self.sender(client).retry());
@@ -98,7 +98,7 @@ impl Invalidator {
         tokio::select! {
             biased;
             () = self.follower.until(|| self.follower.position().is_some()) => {}
-            () = runtime::sleep(client.settings.time_budget) => {}
+            () = self.clock.timer(client.settings.time_budget) => {}
         }
     }
 

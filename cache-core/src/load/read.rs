@@ -207,7 +207,7 @@ impl Read {
                     // Another instance is loading.
                     let pause = backoff(Duration::from_millis(1), Duration::from_millis(20), polls);
                     polls += 1;
-                    until_deadline!(runtime::sleep(pause));
+                    until_deadline!(self.cache.clock.timer(pause));
                     self.leader.show_progress(self.now());
                 } else if self.any(|state| matches!(state, State::Waiting(_))) {
                     until_deadline!(self.wait());

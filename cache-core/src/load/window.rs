@@ -72,8 +72,8 @@ impl Read {
         tokio::select! {
             biased;
             () = window.closed.notified() => {}
-            // Not the instance's clock, whose ticks are longer than a usual window.
-            () = crate::base::runtime::sleep(length) => {}
+            // The clock's own ticks are longer than a usual window.
+            () = cache.clock.timer(length) => {}
         }
         drop(open);
         self.slots.extend(mem::take(&mut window.members.lock().1));

@@ -97,3 +97,18 @@ fn the_default_instance_outlives_a_runtime_and_needs_none() {
     );
     assert_eq!(doubled(2).now_or_never(), Some(4));
 }
+
+#[test]
+fn calls_wait_on_a_runtime_that_has_no_timers() {
+    #[cache_core::cached(ttl = 600, timeout = 600, max_loads = 1, batch, window = "1ms")]
+    async fn doubles(ids: &[u32]) -> anyhow::Result<std::collections::HashMap<u32, u32>> {
+        tokio::task::yield_now().await;
+        Ok(ids.iter().map(|id| (*id, id * 2)).collect())
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap();
+    let calls = async { tokio::join!(doubles(&[1]), doubles(&[1, 2])) };
+    let (first, second) = runtime.block_on(cache_core::Instance::new().scope(calls));
+    assert_eq!((first.unwrap()[&1], second.unwrap()[&2]), (2, 4));
+}
