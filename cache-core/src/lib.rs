@@ -67,6 +67,8 @@ pub use base::{
 };
 #[doc = include_str!("cached.md")]
 pub use cache_macros::cached;
+#[doc = include_str!("invalidates.md")]
+pub use cache_macros::invalidates;
 pub use codec::Codec;
 pub use config::shape;
 pub use invalidate::{Health, Reach};

@@ -1,4 +1,4 @@
-//! The `#[cached]` attribute. Use it through `cache-core`, which also documents it.
+//! The `#[cached]` and `#[invalidates]` attributes. Use them through `cache-core`, which documents them.
 //!
 //! `parse` reads the options and the function, `model` validates them against each other, and
 //! `expand` writes the result, with no way to fail.
@@ -14,11 +14,11 @@ use quote::{ToTokens, quote};
 use syn::{Error, ImplItemFn, Item, Result};
 
 use crate::{
-    model::Model,
-    parse::{Function, Options, variants},
+    model::{Model, Writer},
+    parse::{Function, Options, Targets, variants},
 };
 
-/// Caches what an async function returns.
+/// Caches what a function returns.
 #[proc_macro_attribute]
 pub fn cached(
     options: proc_macro::TokenStream,
@@ -27,6 +27,18 @@ pub fn cached(
     let (options, item) = (TokenStream::from(options), TokenStream::from(item));
     try_cached(&options, item.clone())
         .unwrap_or_else(|error| expand::refused(error, &options, item).into_iter().collect())
+        .into()
+}
+
+/// Invalidates what a function's write makes out of date.
+#[proc_macro_attribute]
+pub fn invalidates(
+    targets: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    let item = TokenStream::from(item);
+    try_invalidates(targets.into(), item.clone())
+        .unwrap_or_else(|error| TokenStream::from_iter([error.into_compile_error(), item]))
         .into()
 }
 
@@ -40,7 +52,7 @@ pub fn __option_rules(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
 fn try_cached(written: &TokenStream, item: TokenStream) -> Result<TokenStream> {
     let options: Options = syn::parse2(written.clone())?;
     let mut output = TokenStream::new();
-    let item = parse_item(item)?;
+    let item = parse_item(item, "cached")?;
     let signature = item.sig.clone();
     for (conditions, item) in variants(item) {
         let function = Function::parse(item.clone(), &signature);
@@ -53,11 +65,18 @@ fn try_cached(written: &TokenStream, item: TokenStream) -> Result<TokenStream> {
     Ok(output)
 }
 
-fn parse_item(item: TokenStream) -> Result<ImplItemFn> {
+fn try_invalidates(targets: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let targets: Targets = syn::parse2(targets)?;
+    let item = parse_item(item, "invalidates")?;
+    let function = Function::parse(item.clone(), &item.sig)?;
+    Ok(expand::writer(&Writer::new(function, &targets)?))
+}
+
+fn parse_item(item: TokenStream, attribute: &str) -> Result<ImplItemFn> {
     syn::parse2(item.clone()).map_err(|error| match syn::parse2::<Item>(item) {
         Ok(_) => Error::new(
             proc_macro2::Span::call_site(),
-            "`#[cached]` goes on an async function that has a body",
+            format!("`#[{attribute}]` goes on a function that has a body"),
         ),
         Err(_) => error,
     })

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::ToTokens;
+use quote::{ToTokens, quote_spanned};
 use syn::{
-    Error, Expr, GenericArgument, Ident, Lifetime, Pat, PatIdent, PathArguments, Result, Type,
-    TypeReference, spanned::Spanned, visit::Visit,
+    Error, Expr, GenericArgument, Ident, Lifetime, Pat, PatIdent, Path, PathArguments, Result,
+    Type, TypeReference, spanned::Spanned, visit::Visit,
 };
 
 /// An error that underlines `tokens`.
@@ -125,4 +125,12 @@ pub fn borrows(ty: &Type) -> bool {
     let mut found = Find(false);
     found.visit_type(ty);
     found.0
+}
+
+/// The path of `cache_core`, which is `renamed` if that is given.
+pub fn crate_path(renamed: &Option<Path>, span: Span) -> TokenStream {
+    match renamed {
+        Some(path) => path.to_token_stream(),
+        None => quote_spanned!(span=> ::cache_core),
+    }
 }

@@ -6,6 +6,7 @@ use crate::{
     base::{
         error::Error,
         key::{AnyKey, AsKey, Key},
+        runtime::block_on,
     },
     config::shape::{Convert, Shape},
     invalidate::{Invalidation, Reach},
@@ -90,6 +91,19 @@ impl<K: Key, R: 'static> Cache<K, R> {
         };
         call.run_refreshing(load, |load| load(), |load| (KeyCheck::none(), load()))
             .await
+    }
+
+    /// Like [`get_or_load`](Self::get_or_load), for code that is not async. It blocks the thread
+    /// while it waits for another thread's load or for Redis. Nothing interrupts `load`, not even
+    /// a `timeout`.
+    pub fn get_or_load_blocking<Q, Form>(&self, key: &Q, load: impl FnOnce() -> R) -> R
+    where
+        Q: ?Sized + AsKey<K, Form>,
+    {
+        match self.lookup(key) {
+            Lookup::Hit(output) => output,
+            Lookup::Miss(call) => block_on(async { call.run(async { load() }).await }),
+        }
     }
 
     /// The key's value if L1 has it fresh. It loads nothing and does not count as a request.

@@ -108,7 +108,9 @@ impl Clock {
     pub fn runtime(&self) -> Handle {
         match self {
             Self::System => runtime::background().clone(),
-            Self::Test(_) => runtime::current(),
+            Self::Test(clock) => (clock.runtime.clone())
+                .filter(|_| runtime::is_blocking())
+                .unwrap_or_else(runtime::current),
         }
     }
 

@@ -156,6 +156,12 @@ impl Read {
 
     /// Returns whether there is something to [`load`](Self::load). If not, the read is done.
     pub async fn next(&mut self) -> bool {
+        // A plain function makes its read before it starts to block.
+        if runtime::is_blocking()
+            && let Some(leader) = Arc::get_mut(&mut self.leader)
+        {
+            leader.is_blocking = true;
+        }
         self.is_ready_to_load() || self.advance().await
     }
 

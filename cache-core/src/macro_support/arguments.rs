@@ -2,6 +2,10 @@
 
 use std::marker::PhantomData;
 
+use futures_util::FutureExt;
+
+use crate::base::key::AsKey;
+
 /// Stands for a type that the macro can't spell.
 pub struct Witness<T: ?Sized>(PhantomData<fn(&T)>);
 
@@ -35,7 +39,7 @@ pub fn call_once<T>(closure: impl FnOnce() -> T) -> T {
     message = "a refresh runs behind the call and needs its own copy of this `{Self}`",
     label = "this argument is not `Clone + Send + 'static`",
     note = "derive `Clone`, or pass it as `Arc<{Self}>` (for a receiver, `self: &Arc<Self>`)",
-    note = "or remove `stale`, `early_refresh` and `audit`"
+    note = "or remove `stale`, `early_refresh` and `audit`, and `soft_timeout` and `detach`"
 )]
 pub trait Detach {
     type Copy;
@@ -78,4 +82,13 @@ impl<T: Clone> Repeat for T {
 
 pub fn copy_for_round<T: Repeat>(argument: &T) -> T {
     argument.repeat()
+}
+
+/// Whether an expression in `key(..)` gave this part of the key.
+pub fn is_part<Part, Form>(value: &impl AsKey<Part, Form>, part: &Part) -> bool {
+    value.matches(part)
+}
+
+pub fn poll_once(future: impl Future) {
+    tokio::task::coop::unconstrained(future).now_or_never();
 }

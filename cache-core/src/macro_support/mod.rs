@@ -1,8 +1,8 @@
 //! What the expansion of `#[cached]` calls. Not part of the API.
 
+mod abilities;
 mod arguments;
 mod bounds;
-mod comparison;
 mod failures;
 mod identity;
 mod list;
@@ -12,15 +12,17 @@ mod probe;
 mod setup;
 mod site;
 mod tags;
+mod writes;
 
 pub use self::{
-    arguments::{Witness, call_once, copy, copy_for_round, copy_optional},
+    arguments::{Witness, call_once, copy, copy_for_round, copy_optional, is_part, poll_once},
     bounds::{KeyPart, Owned},
     failures::{error_ttl, timeout},
     identity::Parameter,
-    options::{audit, negative_ttl, serialized, stale_if_error, weigh},
+    options::{audit, negative_ttl, serialized, sized, stale_if_error, weigh},
     probe::{builder, probe, probe_of},
     site::Site,
+    writes::add_keys,
 };
 pub use crate::{
     api::{Write, Writing},

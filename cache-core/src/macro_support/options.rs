@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    comparison::{MaybeDebug, MaybeEqual},
+    abilities::{MaybeDebug, MaybeEqual, MaybeSerialize},
     setup::Whole,
 };
 use crate::{
@@ -40,6 +40,14 @@ where
         print: D::PRINT,
     };
     builder
+}
+
+/// For a value that stays in process, whose size is estimated if it has `Serialize`.
+pub fn sized<K: Key, S: Shape, M: MaybeSerialize<S>>(
+    builder: Builder<K, S>,
+    _: impl FnOnce() -> M,
+) -> Builder<K, S> {
+    M::sized(builder)
 }
 
 #[diagnostic::on_unimplemented(

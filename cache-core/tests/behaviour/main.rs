@@ -13,6 +13,7 @@ mod lifetimes;
 mod limiter;
 mod loads;
 mod settings;
+mod shared_errors;
 mod slow_origins;
 mod spellings;
 mod support;

@@ -201,3 +201,14 @@ async fn a_builder_compares_by_what_it_is_told_to() {
         .await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_stays_in_process_is_sized_if_it_has_serialize() {
+    #[cached(ttl = 60, tiers = l1)]
+    async fn text() -> Option<String> {
+        Some("a".repeat(100_000))
+    }
+    let (_, _entered) = alone();
+    text().await;
+    assert!((100_000..101_000).contains(&text_cache().stats().bytes));
+}

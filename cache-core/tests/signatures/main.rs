@@ -9,12 +9,15 @@ mod background;
 mod batch;
 mod bodies;
 mod generics;
+mod invalidates;
 mod methods;
 mod names;
 mod options;
+mod plain;
 mod results;
 mod stacking;
 mod tags;
+mod task_locals;
 
 use std::{cell::Cell, time::Duration};
 

@@ -1,4 +1,4 @@
-//! What `#[cached]` refuses, and how it says so.
+//! What the attributes refuse, and how they say so.
 //!
 //! In `refused`, `//~ token => message` expects one error at `token` in the next line of code, and
 //! each `//~ advice` after it expects that text in the same error. Any other error fails the test.
@@ -101,4 +101,9 @@ fn bad_signatures_are_refused_at_their_cause() {
 #[test]
 fn bad_types_are_refused_at_their_cause() {
     check("types");
+}
+
+#[test]
+fn bad_invalidations_are_refused_at_their_cause() {
+    check("invalidates");
 }

@@ -2,15 +2,13 @@
 
 use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{
-    AttrStyle, Attribute, Block, Error, Ident, ImplItemFn, Stmt, ext::IdentExt, parse_quote,
-};
+use syn::{AttrStyle, Attribute, Block, Error, Ident, ImplItemFn, ext::IdentExt, parse_quote};
 
-use super::{call, common::handle_name, site};
+use super::{body, call, common::handle_name, site};
 use crate::{
     model::Model,
     parse::Style,
-    syntax::{flatten, words},
+    syntax::{crate_path, flatten, words},
 };
 
 /// The function, and its handle if it has one.
@@ -40,26 +38,19 @@ pub fn refused(error: Error, options: &TokenStream, item: TokenStream) -> Vec<To
 fn function(model: &Model, site: &TokenStream) -> TokenStream {
     let mut item = model.function.item.clone();
     let call = call::statements(model, site, &mut item.sig);
-    let body = match model.function.style {
-        // A refresh must be `Send`, which an `async fn` can't prove of a call to itself.
-        Style::Async
-            if model.has_background_work() && calls_itself(&item.sig.ident, &item.block) =>
-        {
-            let output = &model.function.output;
-            item.sig.asyncness = None;
-            item.sig.output = parse_quote!(-> impl ::core::future::Future<Output = #output> + ::core::marker::Send);
-            quote!(async move { #call })
-        }
-        Style::Async => call,
-        Style::ImplFuture => quote!(async move { #call }),
-        Style::Boxed => quote!(::std::boxed::Box::pin(async move { #call })),
-    };
-    if item.sig.asyncness.is_none() {
-        item.attrs
-            .push(parse_quote!(#[allow(clippy::manual_async_fn)]));
+    let mut style = model.function.style;
+    // A refresh must be `Send`, which an `async fn` can't prove of a call to itself.
+    if style == Style::Async
+        && model.has_background_work()
+        && calls_itself(&item.sig.ident, &item.block)
+    {
+        let output = &model.function.output;
+        style = Style::ImplFuture;
+        item.sig.asyncness = None;
+        item.sig.output =
+            parse_quote!(-> impl ::core::future::Future<Output = #output> + ::core::marker::Send);
     }
-    item.block.stmts = vec![Stmt::Expr(syn::Expr::Verbatim(body), None)];
-    item.into_token_stream()
+    body::replace(item, style, call)
 }
 
 fn handle(model: &Model, site: &TokenStream) -> TokenStream {
@@ -74,7 +65,7 @@ fn handle(model: &Model, site: &TokenStream) -> TokenStream {
     let (generics, where_clause) = (&model.generics, &model.generics.where_clause);
     let key = site::key_type(model);
     let span = lone_reference(&key).unwrap_or_else(Span::call_site);
-    let krate = model.options.crate_path(span);
+    let krate = crate_path(&model.options.krate, span);
     let output = site::entry_output(model);
     let cache = quote_spanned!(span=> #krate::Cache<#key, #output>);
     quote! {

@@ -6,31 +6,39 @@ use syn::{FnArg, Ident, Signature, parse_quote};
 
 use super::{
     common::{private, tuple, whole_argument},
+    key_check::KeyCheck,
     loader::{self, Loader, Variable},
 };
 use crate::{
     model::{Model, Source},
-    parse::Passing,
+    parse::{Passing, Style},
     syntax::{at, local},
 };
 
-/// The inside of the function's future. Adjusts `signature` to match.
+/// The inside of the function, or of its future. Adjusts `signature` to match.
 pub fn statements(model: &Model, site: &TokenStream, signature: &mut Signature) -> TokenStream {
+    let private = private(model, &Span::call_site());
+    let is_plain = model.function.style == Style::Plain;
+    let awaiting = |statements| match is_plain {
+        true => quote!(#private::block_on(async move { #statements })),
+        false => statements,
+    };
     let unpack = name_patterns(model, signature);
     if let Some(ids) = model.key.batch_argument() {
-        return batch(model, site, &Loader::new(model, &unpack, signature), ids);
+        let loader = Loader::new(model, &unpack, signature);
+        return awaiting(batch(model, site, &loader, ids));
     }
 
-    let private = private(model, &Span::call_site());
     let (call, value, key) = (local("call"), local("value"), tuple(borrowed_parts(model)));
-    let load = if model.has_background_work() {
+    let load = awaiting(if model.has_background_work() {
         refreshing(model, &Loader::new(model, &unpack, signature), &call)
     } else {
         let body = loader::body(model, &unpack, model.function.item.block.clone());
         quote!(#call.run(async move #body).await)
-    };
+    });
+    let turn = (!is_plain).then(|| quote!(#private::Turn.await;));
     quote! {
-        #private::Turn.await;
+        #turn
         #[allow(clippy::used_underscore_binding)]
         let #call = match #site.lookup(&#key) {
             #private::Lookup::Hit(#value) => return #value,
@@ -85,16 +93,20 @@ fn refreshing(model: &Model, loader: &Loader, call: &Ident) -> TokenStream {
     let aliases: Vec<_> = variables.iter().map(|variable| &variable.alias).collect();
     let copies = variables.iter().map(|v| v.copy(model, &v.alias));
     let lent = variables.iter().map(Variable::lend_copy);
-    let private = private(model, &Span::call_site());
+    let check = KeyCheck::new(model, variables);
+    let (check_definition, checked) = (&check.definition, local("checked"));
+    let check = check.expression(|variable| variable.alias.to_token_stream());
     quote! {
         #definition
+        #check_definition
         #[allow(clippy::used_underscore_binding)]
         let #call = #call.run_refreshing(
             (#(#outer,)*),
             move |(#(#aliases,)*)| async move { #closure(#(#aliases),*).await },
             move |(#(#aliases,)*)| {
+                let #checked = #check;
                 #(#copies)*
-                (#private::KeyCheck::none(), async move { #closure(#(#lent),*).await })
+                (#checked, async move { #closure(#(#lent),*).await })
             },
         );
         #call.await
@@ -129,14 +141,14 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
     let again = arguments(&|variable| variable.pass_again(model));
     let mut load = quote!(#batch.load(::std::boxed::Box::pin(#closure(#(#again),*))).await);
     let (has_background_work, mut refreshes) = (model.has_background_work(), quote!());
+    let check = KeyCheck::new(model, variables);
+    let check_definition = &check.definition;
     if has_background_work {
+        let reference = |Variable { outer, .. }: &Variable| quote_spanned!(at(outer)=> &#outer);
         let others = variables.iter().filter(|variable| variable.outer != list);
-        let copies = others.map(|variable @ Variable { outer, .. }| {
-            variable.copy(model, &quote_spanned!(at(outer)=> &#outer))
-        });
+        let copies = others.map(|variable| variable.copy(model, &reference(variable)));
         let (copies, lent) = (quote!(#(#copies)*), arguments(&Variable::lend_copy));
-        let private = private(model, &Span::call_site());
-        let check = quote!(#private::KeyCheck::none());
+        let check = check.expression(reference);
         let owned = quote!(async move { #closure(#(#lent),*).await });
         load = quote! {
             if #batch.may_move_load() {
@@ -167,6 +179,7 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
     );
     quote! {
         #definition
+        #check_definition
         let mut #batch = {
             #(let #parts = #values;)*
             #site.typed().batch::<#output, _, _, _>(

@@ -2,11 +2,11 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
-use syn::{Ident, ext::IdentExt, spanned::Spanned};
+use syn::{Ident, Path, ext::IdentExt, spanned::Spanned};
 
 use crate::{
     model::Model,
-    syntax::{at, local},
+    syntax::{at, crate_path, local},
 };
 
 /// The longest tuple that is a key. Longer keys nest.
@@ -25,10 +25,15 @@ pub fn whole_argument(model: &Model, position: usize) -> Ident {
 }
 
 /// The path of the runtime support, placed so that errors point at `tokens`.
-pub fn private(model: &Model, tokens: &impl Spanned) -> TokenStream {
+pub fn support(renamed: &Option<Path>, tokens: &impl Spanned) -> TokenStream {
     let span = at(tokens);
-    let krate = model.options.crate_path(span);
+    let krate = crate_path(renamed, span);
     quote_spanned!(span=> #krate::__private)
+}
+
+/// [`support`] for a cached function.
+pub fn private(model: &Model, tokens: &impl Spanned) -> TokenStream {
+    support(&model.options.krate, tokens)
 }
 
 /// Joins the parts of a key, be they types, values or patterns.

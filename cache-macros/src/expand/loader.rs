@@ -1,16 +1,18 @@
 //! The user's body, in a form that the cache can run.
 
-use proc_macro2::{Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{
-    Block, ExprPath, FnArg, Ident, Item, Macro, PatIdent, Signature, Token, visit_mut::VisitMut,
-};
+use syn::{Block, FnArg, Ident, PatIdent, Signature, Token, visit_mut::VisitMut};
 
-use super::common::{private, whole_argument};
+use super::{
+    body,
+    common::{private, whole_argument},
+    receiver::{RenameSelf, renamed},
+};
 use crate::{
     model::Model,
-    parse::{Passing, Style},
-    syntax::{at, is_punct, local},
+    parse::Passing,
+    syntax::{at, local},
 };
 
 /// The body as an async closure over all the arguments, for loads that run more than once or on
@@ -31,76 +33,28 @@ pub struct Variable {
     passing: Passing,
 }
 
-/// A block that runs `block` with the function's return type in force.
+/// The inside of an async block that runs `prelude` and `block`.
 pub fn body(model: &Model, prelude: &TokenStream, block: Block) -> TokenStream {
-    let private = private(model, &Span::call_site());
-    let (function, result) = (&model.function, local("result"));
-    let output = &function.output;
-    let value = if function.makes_future {
-        // A closure gives `return` its meaning.
-        let future = (function.style == Style::Boxed).then_some(&function.item.sig.output);
-        quote!(#private::call_once(move || #future #block).await)
-    } else {
-        block.into_token_stream()
-    };
-    quote!({
-        // The first `return` fixes the type that `?` converts to and later ones coerce to.
-        if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
-            #[allow(unreachable_code)]
-            return #result;
-        }
-        #prelude
-        let #result: #output = #value;
-        #[allow(unreachable_code)]
-        #result
-    })
+    let (private, function) = (private(model, &Span::call_site()), &model.function);
+    body::new(&private, function, &function.output, prelude, block)
 }
 
 impl Loader {
     pub fn new(model: &Model, unpack: &TokenStream, signature: &mut Signature) -> Self {
-        let private = private(model, &Span::call_site());
         let variables = variables(model);
         RemoveMut.visit_signature_mut(signature);
         let mut block = model.function.item.block.clone();
         RenameSelf.visit_block_mut(&mut block);
 
-        // Some types can't be written (`impl Trait`, a piece of a pattern), so each parameter
-        // takes its type from a witness. Only references are spelled, to admit any lifetime.
-        let (mut witnesses, mut parameters, mut prelude) = (quote!(), quote!(), quote!());
-        for variable in &variables {
-            let Variable {
-                outer,
-                alias,
-                mutability,
-                passing,
-            } = variable;
-            let inner = renamed(outer);
-            let (ty, kind, borrow) = match passing {
-                Passing::Owned => (quote!(_), quote!(of), quote!(&)),
-                Passing::Shared => (quote!(&_), quote!(of), quote!()),
-                Passing::Exclusive => (quote!(&mut _), quote!(of), quote!()),
-                Passing::OptionalShared => (
-                    quote!(::core::option::Option<&_>),
-                    quote!(of_option),
-                    quote!(),
-                ),
-            };
-            witnesses.extend(quote! {
-                #[allow(clippy::used_underscore_binding)]
-                let #alias = #private::Witness::#kind(#borrow #outer);
-            });
-            let given = local(&format!("given{alias}"));
-            parameters.extend(quote!(#given: #ty,));
-            prelude.extend(quote! {
-                #alias.same(#private::Witness::#kind(#borrow #given));
-                #[allow(clippy::no_effect_underscore_binding)]
-                let #mutability #inner = #given;
-            });
-        }
+        let witnesses = variables.iter().map(|variable| {
+            let (alias, witness) = (&variable.alias, variable.witness(model, &variable.outer));
+            quote!(#[allow(clippy::used_underscore_binding)] let #alias = #witness;)
+        });
+        let (parameters, mut prelude) = parameters(model, &variables);
         prelude.extend(unpack.clone());
 
         let (closure, body) = (local("load"), body(model, &prelude, block));
-        let definition = quote!(#witnesses let #closure = async move |#parameters| #body;);
+        let definition = quote!(#(#witnesses)* let #closure = async move |#parameters| #body;);
         Self {
             definition,
             closure,
@@ -109,17 +63,65 @@ impl Loader {
     }
 }
 
+/// The parameters of a closure that takes these variables, and the statements that name them.
+///
+/// Some types can't be written (`impl Trait`, a piece of a pattern), so each parameter takes its type
+/// from a witness, which the [`Loader`] defines. Only borrows are spelled, to admit any lifetime.
+pub fn parameters<'a>(
+    model: &Model,
+    variables: impl IntoIterator<Item = &'a Variable>,
+) -> (TokenStream, TokenStream) {
+    let (mut parameters, mut prelude) = (quote!(), quote!());
+    for variable in variables {
+        let Variable {
+            alias, mutability, ..
+        } = variable;
+        let ty = match variable.passing {
+            Passing::Owned => quote!(_),
+            Passing::Shared => quote!(&_),
+            Passing::Exclusive => quote!(&mut _),
+            Passing::OptionalShared => quote!(::core::option::Option<&_>),
+            Passing::Cow => quote!(::std::borrow::Cow<'_, _>),
+            Passing::OptionalCow => quote!(::core::option::Option<::std::borrow::Cow<'_, _>>),
+        };
+        let (given, inner) = (local(&format!("given{alias}")), renamed(&variable.outer));
+        let witness = variable.witness(model, &given);
+        parameters.extend(quote!(#given: #ty,));
+        prelude.extend(quote! {
+            #alias.same(#witness);
+            #[allow(clippy::no_effect_underscore_binding)]
+            let #mutability #inner = #given;
+        });
+    }
+    (parameters, prelude)
+}
+
 impl Variable {
+    /// Stands for the type of `name`, less any borrow around it.
+    fn witness(&self, model: &Model, name: &Ident) -> TokenStream {
+        let private = private(model, &Span::call_site());
+        match self.passing {
+            Passing::Owned => quote!(#private::Witness::of(&#name)),
+            Passing::Shared | Passing::Exclusive => quote!(#private::Witness::of(#name)),
+            Passing::OptionalShared => quote!(#private::Witness::of_option(#name)),
+            Passing::Cow => quote!(#private::Witness::of(&*#name)),
+            Passing::OptionalCow => quote!(#private::Witness::of_option(#name.as_deref())),
+        }
+    }
+
     /// Binds the alias to a copy that borrows nothing, given a reference to the variable.
     pub fn copy(&self, model: &Model, reference: &impl ToTokens) -> TokenStream {
         let (alias, private) = (&self.alias, private(model, &self.outer));
         let span = at(&self.outer);
         let copy = match self.passing {
             Passing::Owned => quote_spanned!(span=> #private::copy(#reference)),
-            Passing::Shared | Passing::Exclusive => {
+            Passing::Shared | Passing::Exclusive | Passing::Cow => {
                 quote_spanned!(span=> #private::copy(&**#reference))
             }
             Passing::OptionalShared => quote_spanned!(span=> #private::copy_optional(*#reference)),
+            Passing::OptionalCow => {
+                quote_spanned!(span=> #private::copy_optional((#reference).as_deref()))
+            }
         };
         let mutability = (self.passing == Passing::Exclusive).then(|| quote!(mut));
         quote!(let #mutability #alias = #copy;)
@@ -133,6 +135,8 @@ impl Variable {
             Passing::Shared => quote!(::core::borrow::Borrow::borrow(&#alias)),
             Passing::Exclusive => quote!(::core::borrow::BorrowMut::borrow_mut(&mut #alias)),
             Passing::OptionalShared => quote!(#alias.as_ref().map(::core::borrow::Borrow::borrow)),
+            Passing::Cow => quote!(::std::borrow::Cow::Owned(#alias)),
+            Passing::OptionalCow => quote!(#alias.map(::std::borrow::Cow::Owned)),
         }
     }
 
@@ -142,6 +146,8 @@ impl Variable {
         match self.passing {
             Passing::Owned => quote_spanned!(at(outer)=> #private::copy_for_round(&#outer)),
             Passing::Exclusive => quote!(&mut *#outer),
+            Passing::Cow => quote!(::std::borrow::Cow::Borrowed(&*#outer)),
+            Passing::OptionalCow => quote!(#outer.as_deref().map(::std::borrow::Cow::Borrowed)),
             Passing::Shared | Passing::OptionalShared => quote!(#outer),
         }
     }
@@ -180,15 +186,6 @@ fn variables(model: &Model) -> Vec<Variable> {
     variables
 }
 
-/// A closure can't have a parameter named `self`.
-fn renamed(name: &Ident) -> Ident {
-    if name == "self" {
-        Ident::new("__receiver", name.span())
-    } else {
-        name.clone()
-    }
-}
-
 /// `mut` moves from the signature to the closure, where the changes happen.
 struct RemoveMut;
 
@@ -204,48 +201,4 @@ impl VisitMut for RemoveMut {
         binding.mutability = binding.by_ref.and(binding.mutability);
         syn::visit_mut::visit_pat_ident_mut(self, binding);
     }
-}
-
-struct RenameSelf;
-
-impl VisitMut for RenameSelf {
-    fn visit_expr_path_mut(&mut self, expr: &mut ExprPath) {
-        if expr.path.is_ident("self") {
-            expr.path.segments[0].ident = renamed(&expr.path.segments[0].ident);
-        }
-    }
-
-    fn visit_item_mut(&mut self, item: &mut Item) {
-        // Any other item has a `self` of its own.
-        if let Item::Macro(item) = item {
-            self.visit_macro_mut(&mut item.mac);
-        }
-    }
-
-    fn visit_macro_mut(&mut self, call: &mut Macro) {
-        call.tokens = rename_in_tokens(call.tokens.clone());
-    }
-}
-
-fn rename_in_tokens(tokens: TokenStream) -> TokenStream {
-    let mut tokens: Vec<_> = tokens.into_iter().collect();
-    // A macro that declares a method brings its own `self`.
-    let declares_method = tokens.windows(2).any(
-        |pair| matches!(pair, [TokenTree::Ident(keyword), TokenTree::Ident(_)] if keyword == "fn"),
-    );
-    for position in (0..tokens.len()).filter(|_| !declares_method) {
-        let starts_path = tokens
-            .get(position + 1)
-            .is_some_and(|next| is_punct(next, ':'));
-        match &mut tokens[position] {
-            TokenTree::Ident(word) if !starts_path => *word = renamed(word),
-            TokenTree::Group(group) => {
-                let span = group.span();
-                *group = Group::new(group.delimiter(), rename_in_tokens(group.stream()));
-                group.set_span(span);
-            }
-            _ => {}
-        }
-    }
-    tokens.into_iter().collect()
 }

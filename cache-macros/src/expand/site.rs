@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::{Model, Part},
     parse::{Setting, Value},
-    syntax::{at, local, words},
+    syntax::{at, crate_path, local, words},
 };
 
 /// Evaluates to a `&'static Function`. The function and its handle each have a copy.
@@ -97,6 +97,8 @@ fn builder(model: &Model) -> TokenStream {
         let abilities =
             quote!(|| { let #value = #pick.value(); (#value.equality(), #value.debug()) });
         chain = quote_spanned!(span=> #private::serialized(#chain, #abilities));
+    } else {
+        chain = quote_spanned!(span=> #private::sized(#chain, || #pick.value().serialization()));
     }
     for setting in &model.options.settings {
         chain = apply(model, setting, chain);
@@ -157,7 +159,7 @@ fn value(model: &Model, setting: &Setting) -> TokenStream {
             quote_spanned!(at(expr)=> #setup.duration(#option, #expr))
         }
         Value::Word(word, span) => {
-            let (krate, span) = (model.options.crate_path(at(span)), at(span));
+            let (krate, span) = (crate_path(&model.options.krate, at(span)), at(span));
             match *word {
                 "never" => quote!(::core::time::Duration::MAX),
                 "msgpack" => quote_spanned!(span=> #krate::Codec::Msgpack),

@@ -3,22 +3,47 @@
 use syn::{ExprPath, Ident, PatIdent, Result, visit::Visit};
 
 use crate::{
-    parse::{Function, Options, Value},
-    rules::broken_rule,
+    parse::{Function, Options, Setting, Style, Value},
+    rules::{Given, broken_rule},
     syntax::{borrows, is_named, refuse, words, wrapped},
 };
 
 pub fn check(function: &Function, options: &Options) -> Result<()> {
-    check_combinations(options)?;
+    check_plain(function, options)?;
+    check_combinations(function, options)?;
     check_independent_of_arguments(function, options)?;
     check_output(function, options)
 }
 
-fn check_combinations(options: &Options) -> Result<()> {
-    match broken_rule(&|name| options.given(name)) {
-        Some((name, message)) => refuse(options.get(name).map(|setting| &setting.name), message),
-        None => Ok(()),
+/// A plain function stays in process unless it is told otherwise, since Redis would block it.
+pub fn given(function: &Function, options: &Options, name: &str) -> Given<'static> {
+    match options.given(name) {
+        Given::No if name == "tiers" && function.style == Style::Plain => Given::Word("l1"),
+        given => given,
     }
+}
+
+fn check_plain(function: &Function, options: &Options) -> Result<()> {
+    let interrupting = ["timeout", "soft_timeout", "detach"];
+    match interrupting.iter().find_map(|name| options.get(name)) {
+        Some(Setting { name, .. }) if function.style == Style::Plain => refuse(
+            name,
+            format!(
+                "`{name}` needs an async function, since a caller can't leave a plain one while it runs"
+            ),
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn check_combinations(function: &Function, options: &Options) -> Result<()> {
+    let Some((name, mut message)) = broken_rule(&|name| given(function, options, name)) else {
+        return Ok(());
+    };
+    if message.contains("`tiers = l1`, which") && !options.has("tiers") {
+        message += "; that is the default for a function that is not async";
+    }
+    refuse(options.get(name).map(|setting| &setting.name), message)
 }
 
 fn check_independent_of_arguments(function: &Function, options: &Options) -> Result<()> {

@@ -3,8 +3,8 @@
 use syn::{Expr, Ident, Pat, Result, Type, parse_quote_spanned};
 
 use crate::{
-    parse::{Argument, ExtraKey, Function, Options},
-    syntax::{at, bare_type, borrows, is_named, refuse, words, wrapped},
+    parse::{Argument, ExtraKey, Function, Options, Passing},
+    syntax::{at, bare_type, borrows, crate_path, is_named, refuse, words, wrapped},
 };
 
 pub struct Key {
@@ -198,8 +198,13 @@ fn owned(ty: &Type, advice: &str, options: &Options) -> Result<Type> {
         let optional = inner(optional)?;
         return Ok(parse_quote_spanned!(span=> ::core::option::Option<#optional>));
     }
+    if let Some(target) = wrapped(ty, "Cow").filter(|_| Passing::of(ty) == Passing::Cow) {
+        return owned(&parse_quote_spanned!(span=> &#target), advice, options);
+    }
+    let is_cow = |ty| matches!(Passing::of(ty), Passing::Cow | Passing::OptionalCow);
     match bare_type(ty) {
         Type::Reference(to) if to.mutability.is_some() => unfit("a `&mut` reference"),
+        Type::Tuple(tuple) if tuple.elems.iter().any(is_cow) => unfit("a tuple that holds a `Cow`"),
         Type::Tuple(tuple) if !tuple.elems.is_empty() => {
             let parts = tuple.elems.iter().map(inner).collect::<Result<Vec<_>>>()?;
             Ok(parse_quote_spanned!(span=> (#(#parts,)*)))
@@ -212,13 +217,14 @@ fn owned(ty: &Type, advice: &str, options: &Options) -> Result<Type> {
                 Ok(parse_quote_spanned!(span=> ::std::string::String))
             }
             target @ (Type::Reference(_) | Type::Tuple(_)) => inner(target),
+            target if is_cow(target) => inner(target),
             target if borrows(target) => unfit("a type that holds references"),
             Type::Slice(slice) => {
                 let item = inner(&slice.elem)?;
                 Ok(parse_quote_spanned!(span=> ::std::vec::Vec<#item>))
             }
             target => {
-                let (target, krate) = (inner(target)?, options.crate_path(span));
+                let (target, krate) = (inner(target)?, crate_path(&options.krate, span));
                 Ok(parse_quote_spanned!(span=> #krate::__private::Owned<#target>))
             }
         },

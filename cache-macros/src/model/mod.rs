@@ -4,6 +4,7 @@ mod checks;
 mod generics;
 mod key;
 mod tags;
+mod writer;
 
 use quote::ToTokens;
 use syn::{Generics, Result};
@@ -12,8 +13,12 @@ use xxhash_rust::xxh3::xxh3_64;
 pub use self::{
     key::{Key, Part, Source},
     tags::Tag,
+    writer::Writer,
 };
-use crate::parse::{Function, Options};
+use crate::{
+    parse::{Function, Options},
+    rules::Given,
+};
 
 pub struct Model<'a> {
     pub function: Function,
@@ -54,7 +59,8 @@ impl<'a> Model<'a> {
     }
 
     pub fn uses_l2(&self) -> bool {
-        !self.options.is("tiers", "l1") && !self.options.is_zero("ttl")
+        checks::given(&self.function, self.options, "tiers") != Given::Word("l1")
+            && !self.options.is_zero("ttl")
     }
 
     /// Changes with the function's text and options, but not with its name or attributes.

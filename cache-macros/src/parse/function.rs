@@ -3,7 +3,8 @@
 use quote::quote;
 use syn::{
     AssocType, Block, Expr, FnArg, Ident, ImplItemFn, Pat, PatIdent, Receiver, ReceiverKind,
-    Result, ReturnType, Signature, Stmt, Type, parse_quote, parse_quote_spanned, visit::Visit,
+    Result, ReturnType, Signature, Stmt, Type, TypeParamBound, parse_quote, parse_quote_spanned,
+    visit::Visit,
 };
 
 use crate::syntax::{bare_expr, bare_type, bindings, refuse, words, wrapped};
@@ -14,7 +15,7 @@ pub struct Function {
     pub style: Style,
     /// The block evaluates to a future, which is yet to be awaited.
     pub makes_future: bool,
-    /// What the future resolves to.
+    /// What the future resolves to, or what a plain function returns.
     pub output: Type,
     pub arguments: Vec<Argument>,
     /// The variables of arguments that `#[cfg]` leaves out.
@@ -26,6 +27,8 @@ pub enum Style {
     Async,
     ImplFuture,
     Boxed,
+    /// It returns no future.
+    Plain,
 }
 
 pub struct Argument {
@@ -41,6 +44,9 @@ pub enum Passing {
     Shared,
     Exclusive,
     OptionalShared,
+    /// A `Cow` that may borrow.
+    Cow,
+    OptionalCow,
 }
 
 impl Function {
@@ -50,18 +56,16 @@ impl Function {
             ReturnType::Type(_, ty) => (**ty).clone(),
             ReturnType::Default => parse_quote_spanned!(item.sig.ident.span()=> ()),
         };
-        let (style, output) = if item.sig.asyncness.is_some() {
-            (Style::Async, returned)
-        } else if let Some(future) = future(&returned) {
-            future
-        } else {
-            let message = "`#[cached]` needs an `async fn`, or a function that returns \
-                           `impl Future<Output = T>` or `Pin<Box<dyn Future<Output = T>>>`";
-            return refuse(item.sig.fn_token, message);
+        if let Some(constness) = &item.sig.constness {
+            return refuse(constness, "a `const fn` can't reach a cache");
+        }
+        let (style, output) = match item.sig.asyncness {
+            Some(_) => (Style::Async, returned),
+            None => future(&returned).unwrap_or((Style::Plain, returned)),
         };
 
         let mut makes_future = false;
-        if style != Style::Async {
+        if matches!(style, Style::ImplFuture | Style::Boxed) {
             match sole_async_block(&item.block) {
                 Some(inner) => item.block = inner.clone(),
                 None => makes_future = true,
@@ -140,8 +144,12 @@ impl Passing {
             Type::Reference(to) if to.lifetime.as_ref().is_none_or(|l| l.ident != "static") => {
                 Self::Shared
             }
-            _ if wrapped(ty, "Option").map(Self::of) == Some(Self::Shared) => Self::OptionalShared,
-            _ => Self::Owned,
+            _ if wrapped(ty, "Cow").is_some() && !words(ty).contains("'static") => Self::Cow,
+            _ => match wrapped(ty, "Option").map(Self::of) {
+                Some(Self::Shared) => Self::OptionalShared,
+                Some(Self::Cow) => Self::OptionalCow,
+                _ => Self::Owned,
+            },
         }
     }
 }
@@ -174,6 +182,14 @@ fn future(ty: &Type) -> Option<(Style, Type)> {
         Type::ImplTrait(_) => Style::ImplFuture,
         _ => wrapped(wrapped(ty, "Pin")?, "Box").map(|_| Style::Boxed)?,
     };
+    // `impl Add<Output = T>` is no future, and neither is `impl Iterator<Item = impl Future<..>>`.
+    let is_future = |bound: &TypeParamBound| {
+        matches!(bound, TypeParamBound::Trait(bound) if bound.path.segments.last()
+            .is_some_and(|name| name.ident.to_string().ends_with("Future")))
+    };
+    if matches!(bare_type(ty), Type::ImplTrait(opaque) if !opaque.bounds.iter().any(is_future)) {
+        return None;
+    }
     let mut output = FindOutput(None);
     output.visit_type(ty);
     Some((style, output.0?))

@@ -4,9 +4,12 @@ mod cfg;
 mod duration;
 mod function;
 mod options;
+mod targets;
 mod template;
+mod values;
 
 pub use cfg::variants;
 pub use function::{Argument, Function, Passing, Style};
 pub use options::{ExtraKey, Options, Setting, Value};
+pub use targets::{KeyCall, Targets};
 pub use template::Template;

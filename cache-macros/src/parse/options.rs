@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote_spanned};
 use syn::{
-    Error, Expr, ExprLit, Ident, Lit, LitBool, Path, Result, Token, Type, UnOp,
+    Error, Expr, Ident, Lit, LitBool, Path, Result, Token, Type,
     ext::IdentExt,
     parenthesized,
     parse::{Parse, ParseStream},
@@ -13,11 +12,12 @@ use syn::{
     token::Paren,
 };
 
-use super::{duration, template::Template};
-use crate::{
-    rules::Given,
-    syntax::{bare_expr, refuse},
+use super::{
+    duration,
+    template::Template,
+    values::{elements, literal, number, unquoted},
 };
+use crate::{rules::Given, syntax::refuse};
 
 /// Each option, as an example of its use.
 const EXAMPLES: &[&str] = &[
@@ -113,14 +113,6 @@ impl Options {
         self.given(name) == Given::Number(0.0)
     }
 
-    /// The path of `cache_core`.
-    pub fn crate_path(&self, span: Span) -> TokenStream {
-        match &self.krate {
-            Some(path) => path.to_token_stream(),
-            None => quote_spanned!(span=> ::cache_core),
-        }
-    }
-
     fn parse_option(&mut self, name: Ident, input: ParseStream) -> Result<()> {
         let text = name.to_string();
         let mut examples = EXAMPLES.iter();
@@ -138,12 +130,16 @@ impl Options {
             "skip" | "key" if !input.peek(Paren) => return Err(misuse(name.span())),
             "skip" => return list(input, Ident::parse_any, &mut self.skip).map_err(explain),
             "key" => return list(input, ExtraKey::parse, &mut self.key).map_err(explain),
-            "tags" if input.peek(Paren) => {
+            "tags" => {
                 let mut texts = Vec::new();
-                list(input, Expr::parse, &mut texts).map_err(explain)?;
-                return texts.iter().try_for_each(|text| tags(text, &mut self.tags));
+                if input.peek(Paren) {
+                    list(input, Expr::parse, &mut texts).map_err(explain)?;
+                } else {
+                    texts.push(expr()?);
+                }
+                let tags = texts.iter().flat_map(elements).map(Template::new);
+                return tags.collect::<Result<_>>().map(|tags| self.tags = tags);
             }
-            "tags" => return tags(&expr()?, &mut self.tags),
             "crate" => {
                 self.krate = Some(unquoted(&expr()?).map_err(explain)?);
                 return Ok(());
@@ -238,42 +234,6 @@ fn list<T>(
     parenthesized!(content in input);
     into.extend(content.parse_terminated(item, Token![,])?);
     Ok(())
-}
-
-fn tags(expr: &Expr, into: &mut Vec<Template>) -> Result<()> {
-    match bare_expr(expr) {
-        Expr::Array(array) => array.elems.iter().try_for_each(|tag| tags(tag, into)),
-        tag => match literal(tag) {
-            Some(Lit::Str(text)) => Template::new(text).map(|tag| into.push(tag)),
-            _ => refuse(tag, "write `tags` like this: `tags = [\"user:{id}\"]`"),
-        },
-    }
-}
-
-fn literal(expr: &Expr) -> Option<&Lit> {
-    match bare_expr(expr) {
-        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
-        _ => None,
-    }
-}
-
-fn number(expr: &Expr) -> Option<f64> {
-    match bare_expr(expr) {
-        Expr::Unary(unary) if matches!(unary.op, UnOp::Neg(_)) => Some(-number(&unary.expr)?),
-        expr => match literal(expr)? {
-            Lit::Int(int) => int.base10_parse().ok(),
-            Lit::Float(float) => float.base10_parse().ok(),
-            _ => None,
-        },
-    }
-}
-
-/// Reads a `T` that may stand in quotes.
-fn unquoted<T: Parse>(expr: &Expr) -> Result<T> {
-    match literal(expr) {
-        Some(Lit::Str(text)) => text.parse(),
-        _ => syn::parse2(bare_expr(expr).to_token_stream()),
-    }
 }
 
 fn word(expr: &Expr, choices: &[&'static str]) -> Result<Value> {

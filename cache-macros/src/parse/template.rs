@@ -1,7 +1,8 @@
 //! The text of a tag: a format string whose placeholders may name fields, as in `"org:{query.org}"`.
 
-use syn::{LitStr, Member, Result};
+use syn::{Expr, Lit, LitStr, Member, Result};
 
+use super::values;
 use crate::syntax::refuse;
 
 pub struct Template {
@@ -16,7 +17,10 @@ pub struct Placeholder {
 }
 
 impl Template {
-    pub fn new(literal: &LitStr) -> Result<Self> {
+    pub fn new(expr: &Expr) -> Result<Self> {
+        let Some(Lit::Str(literal)) = values::literal(expr) else {
+            return refuse(expr, "write `tags` like this: `tags = [\"user:{id}\"]`");
+        };
         let text = literal.value();
         if text.is_empty() {
             return refuse(literal, "a tag can't be empty");

@@ -12,6 +12,7 @@ mod links;
 mod loads;
 mod log;
 mod logs;
+mod plain;
 mod refreshes;
 mod runtimes;
 mod sentinel;

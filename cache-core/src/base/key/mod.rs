@@ -4,7 +4,10 @@ mod any;
 mod spelling;
 mod text;
 
-use std::{borrow::Borrow, hash::Hash};
+use std::{
+    borrow::{Borrow, Cow},
+    hash::Hash,
+};
 
 pub(crate) use any::AnyKey;
 use serde::{Serialize, de::DeserializeOwned};
@@ -23,7 +26,7 @@ pub trait Key: Hash + Eq + Clone + Serialize + DeserializeOwned + Send + Sync + 
 impl<K: Hash + Eq + Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Key for K {}
 
 /// The key `K` itself or a borrowed form of it: `str` for `String`, `[T]` for `Vec<T>`,
-/// `Option<&T>` for `Option<T>`, and tuples of these, such as `(&str, u32)` for `(String, u32)`.
+/// `Option<&T>` for `Option<T>`, `Cow<str>` for `String`, and tuples of these, such as `(&str, u32)` for `(String, u32)`.
 ///
 /// `Form` keeps the implementations apart and is always inferred. The trait is sealed: for a
 /// borrowed form of your own key type, implement `Borrow` and `ToOwned`.
@@ -50,6 +53,8 @@ pub mod form {
     pub struct Reference<Form>(Form);
     pub struct Optional;
     pub struct Array;
+    pub struct Cow;
+    pub struct OptionalCow;
     pub struct Decoy;
 
     pub trait Never {}
@@ -115,6 +120,35 @@ impl<K, Q: ?Sized + AsKey<K, form::Whole>> AsKey<Option<K>, form::Optional> for 
     }
     fn to_key(&self) -> Option<K> {
         self.map(Q::to_key)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<K, Q: ?Sized + ToOwned + AsKey<K, form::Whole>> AsKey<K, form::Cow> for Cow<'_, Q> {
+    const SEALED: Seal = Seal;
+
+    #[inline]
+    fn matches(&self, key: &K) -> bool {
+        Q::matches(self, key)
+    }
+    fn to_key(&self) -> K {
+        Q::to_key(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<K, Q> AsKey<Option<K>, form::OptionalCow> for Option<Cow<'_, Q>>
+where
+    Q: ?Sized + ToOwned + AsKey<K, form::Whole>,
+{
+    const SEALED: Seal = Seal;
+
+    #[inline]
+    fn matches(&self, key: &Option<K>) -> bool {
+        AsKey::<_, form::Optional>::matches(&self.as_deref(), key)
+    }
+    fn to_key(&self) -> Option<K> {
+        self.as_deref().map(Q::to_key)
     }
 }
 

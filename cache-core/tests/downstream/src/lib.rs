@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, fmt::Display};
 
-use renamed::cached;
+use renamed::{cached, invalidates};
 
 /// A free function, with a name that edition 2024 reserves.
 #[cached(crate = renamed, ttl = 60, skip(unit), tags = ["gen:{gen}"])]
@@ -34,6 +34,23 @@ impl Text {
     }
 }
 
+/// Not async, with a part that is evaluated again behind the call.
+#[cached(crate = renamed, ttl = 60, stale = 60, key(length: usize = text.len()))]
+#[must_use]
+pub fn upper(text: &str) -> String {
+    text.to_uppercase()
+}
+
+/// A write.
+///
+/// # Errors
+///
+/// If `text` is too long.
+#[invalidates(crate = renamed, keys = [upper(text, text.len())], tags = ["gen:{gen}"], all = [Text::doubles])]
+pub async fn write(gen: u8, text: &str) -> Result<u8, Box<dyn std::error::Error>> {
+    Ok(gen + Text.length(text).await.to_string().parse::<u8>()?)
+}
+
 #[cfg(test)]
 #[tokio::test]
 async fn each_function_is_cached() {
@@ -42,4 +59,7 @@ async fn each_function_is_cached() {
     assert_eq!(Text::length_cache().peek("bc"), Some(2));
     assert_eq!(Text::doubles(&[2]).await, [(2, 4)].into());
     assert_eq!(Text::doubles_cache().peek(&2), Some(Some(4)));
+    assert_eq!(upper("a"), "A");
+    assert_eq!(write(1, "a").await.unwrap(), 2);
+    assert_eq!(upper_cache().peek(&("a", 1)), None);
 }

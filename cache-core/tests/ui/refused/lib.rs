@@ -1,5 +1,7 @@
 //! Empty, until the `ui` test turns on one module.
 
+#[cfg(invalidates)]
+mod invalidates;
 #[cfg(options)]
 mod options;
 #[cfg(signatures)]

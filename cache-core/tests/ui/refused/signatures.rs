@@ -1,12 +1,21 @@
 use cache_core::cached;
 
-//~ #[cached => `#[cached]` goes on an async function that has a body
+//~ #[cached => `#[cached]` goes on a function that has a body
 #[cached(ttl = 60)]
 struct NotAFunction;
 
 #[cached(ttl = 60)]
-//~ fn => `#[cached]` needs an `async fn`, or a function that returns `impl Future<Output = T>` or `Pin<Box<dyn Future<Output = T>>>`
-fn not_async() {}
+//~ const => a `const fn` can't reach a cache
+const fn constant() {}
+
+//~ detach => `detach` needs an async function
+#[cached(ttl = 60, detach)]
+fn plain_and_detached() {}
+
+//~ version => `version` has no effect with `tiers = l1`
+//~ that is the default for a function that is not async
+#[cached(ttl = 60, version = 2)]
+fn plain_and_versioned() {}
 
 //~ pool => there is no argument `pool` to skip
 #[cached(ttl = 60, skip(pool))]

@@ -1,9 +1,16 @@
-//! Finds out whether a value's type has `PartialEq` and `Debug`.
+//! Finds out whether a value's type has `PartialEq`, `Debug` and `Serialize`, which it need not.
 
 use std::fmt::Debug;
 
+use serde::Serialize;
+
 use super::probe::Probe;
-use crate::codec::{Equal, Print, equal};
+use crate::{
+    api::Builder,
+    base::key::Key,
+    codec::{Equal, Print, equal},
+    config::shape::Shape,
+};
 
 pub struct Has;
 pub struct Lacks;
@@ -20,7 +27,17 @@ impl<T: Debug + Clone> Probe<T, 0> {
     }
 }
 
+impl<T: Serialize> Probe<T, 0> {
+    pub fn serialization(&self) -> Has {
+        Has
+    }
+}
+
 impl<T> Probe<T, 1> {
+    pub fn serialization(&self) -> Lacks {
+        Lacks
+    }
+
     pub fn equality(&self) -> Lacks {
         Lacks
     }
@@ -48,4 +65,18 @@ impl<T> MaybeDebug<T> for Lacks {}
 
 impl<T: Debug + Clone + 'static> MaybeDebug<T> for Has {
     const PRINT: Option<Print> = Some(Print::of::<T>());
+}
+
+pub trait MaybeSerialize<S: Shape> {
+    fn sized<K: Key>(builder: Builder<K, S>) -> Builder<K, S> {
+        builder
+    }
+}
+
+impl<S: Shape> MaybeSerialize<S> for Lacks {}
+
+impl<S: Shape<Stored: Serialize>> MaybeSerialize<S> for Has {
+    fn sized<K: Key>(builder: Builder<K, S>) -> Builder<K, S> {
+        builder.sized()
+    }
 }

@@ -1,0 +1,107 @@
+//! A function that writes: it names its targets, runs its body and invalidates them.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{ExprPath, Ident, Type, parse_quote, visit_mut::VisitMut};
+
+use super::{
+    body,
+    common::{handle_name, support, tuple},
+    tags,
+};
+use crate::{
+    model::Writer,
+    parse::{KeyCall, Style},
+    syntax::{at, local},
+};
+
+pub fn function(writer: &Writer) -> TokenStream {
+    let function = &writer.function;
+    let private = support(&writer.targets.krate, &Span::call_site());
+    let [write, writing, result, held, has_failed] =
+        ["write", "writing", "result", "held", "has_failed"].map(local);
+    let targets = targets(writer, &private);
+    let mut output = function.output.clone();
+    InferUnnamed.visit_type_mut(&mut output);
+    let block = function.item.block.clone();
+    let probe = quote!(#private::probe_of(&#result));
+
+    let statements = if function.style == Style::Plain {
+        let check = quote_spanned!(at(&function.output)=> #probe.is_no_future(););
+        let run = body::in_closure(&private, Some(&output), &block);
+        quote! {
+            #targets
+            let #writing = #private::block_on(#write.begin());
+            let #result = #run;
+            #check
+            #private::block_on(#writing.finish(#probe.has_failed(&#result)));
+            #result
+        }
+    } else {
+        let body = body::new(&private, function, &output, &quote!(), block);
+        quote! {
+            #targets
+            let #writing = #write.begin().await;
+            // The result is out of scope at the next `await`, since its error may not be `Send`.
+            let (#has_failed, #held) = {
+                let #result = async move #body.await;
+                (#probe.has_failed(&#result), match #probe.hold(#result) {
+                    ::core::result::Result::Ok(#held) => #held,
+                    ::core::result::Result::Err(#result) => return #result,
+                })
+            };
+            #writing.finish(#has_failed).await;
+            #held.into_output()
+        }
+    };
+    body::replace(function.item.clone(), function.style, statements)
+}
+
+/// The statements that evaluate the targets, and leave nothing borrowed.
+fn targets(writer: &Writer, private: &TokenStream) -> TokenStream {
+    let write = local("write");
+    let keys = writer.targets.keys.iter().map(|call| keys(writer, call));
+    let tags = writer.targets.tags.iter().zip(&writer.tag_variables);
+    let tags = tags.map(|(template, variables)| {
+        let private = support(&writer.targets.krate, &template.format);
+        let variables = variables.iter().map(ToTokens::to_token_stream);
+        let tag = tags::format(&private, template, variables);
+        quote!(#write.tag(#tag))
+    });
+    let all = (writer.targets.all.iter().map(handle)).map(|cache| quote!(#write.all(&#cache)));
+    let steps = keys.chain(tags).chain(all);
+    quote! {
+        let mut #write = #private::Write::new();
+        #(#[allow(clippy::used_underscore_binding)] let () = #steps;)*
+    }
+}
+
+fn keys(writer: &Writer, KeyCall { function, parts }: &KeyCall) -> TokenStream {
+    let (private, span) = (support(&writer.targets.krate, function), at(function));
+    let (write, cache) = (local("write"), handle(function));
+    let parts = tuple(parts.iter().map(|part| quote_spanned!(span=> &(#part))));
+    // So that an error about the whole tuple points at the function.
+    let keys = Ident::new("__keys", Span::mixed_site().located_at(span));
+    quote_spanned!(span=> match #parts { #keys => #private::add_keys(&mut #write, &#cache, #keys) })
+}
+
+/// `module::f::<T>` gives `module::f_cache::<T>()`.
+fn handle(function: &ExprPath) -> TokenStream {
+    let mut path = function.clone();
+    if let Some(last) = path.path.segments.last_mut() {
+        last.ident = handle_name(&last.ident);
+    }
+    quote_spanned!(at(function)=> #path())
+}
+
+/// `impl Trait` can be written only in a signature.
+struct InferUnnamed;
+
+impl VisitMut for InferUnnamed {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            Type::ImplTrait(_) => *ty = parse_quote!(_),
+            _ => syn::visit_mut::visit_type_mut(self, ty),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! A function that writes, and what it invalidates.
+
+use syn::{Ident, Result, ext::IdentExt};
+
+use crate::{
+    parse::{Function, Targets, Template},
+    syntax::refuse,
+};
+
+pub struct Writer<'a> {
+    pub function: Function,
+    pub targets: &'a Targets,
+    /// For each tag, the argument that each of its placeholders starts from.
+    pub tag_variables: Vec<Vec<Ident>>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(function: Function, targets: &'a Targets) -> Result<Self> {
+        let tag_variables = targets.tags.iter().map(|tag| variables(tag, &function));
+        Ok(Self {
+            tag_variables: tag_variables.collect::<Result<_>>()?,
+            function,
+            targets,
+        })
+    }
+}
+
+fn variables(tag: &Template, function: &Function) -> Result<Vec<Ident>> {
+    let find = |name: &str| {
+        let mut bindings = function.arguments.iter().flat_map(|one| &one.bindings);
+        match bindings.find(|binding| binding.ident.unraw() == name) {
+            Some(binding) => Ok(binding.ident.clone()),
+            None => refuse(
+                &tag.format,
+                format!("`{{{name}}}` is not an argument of this function"),
+            ),
+        }
+    };
+    (tag.placeholders.iter())
+        .map(|placeholder| find(&placeholder.variable))
+        .collect()
+}
