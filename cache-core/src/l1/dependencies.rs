@@ -28,6 +28,8 @@ use crate::{
 
 /// A walk pauses after this many nodes, so that no call takes long.
 const STEP: usize = 256;
+/// The links to one source, and most of a node that nothing else has.
+const SOURCE_BYTES: u32 = 200;
 const VALID: u64 = u64::MAX;
 /// Every invalidation marks the node of this name.
 const ANY_NAME: Target = Target::Namespace;
@@ -51,6 +53,8 @@ struct Links {
     dependents: Slab<Weak<Node>>,
     /// The longest way from here to a name.
     depth: u8,
+    /// What its sources count as, for each entry that has it.
+    bytes: u32,
 }
 
 enum Role {
@@ -92,10 +96,25 @@ impl Node {
         }
         let place = theirs.dependents.insert(Arc::downgrade(self));
         let depth = theirs.depth.saturating_add(1);
+        let bytes = match source.role {
+            Role::Group => theirs.bytes,
+            _ => SOURCE_BYTES,
+        };
         drop(theirs);
         let mut links = self.links.lock();
         links.sources.push((source.clone(), place));
         links.depth = links.depth.max(depth);
+        links.bytes = links.bytes.saturating_add(bytes);
+    }
+
+    /// An estimate of the memory that an entry keeps alive through it.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.links.lock().bytes as usize
+    }
+
+    /// Notes that this many entries share a group.
+    pub fn share_among(&self, entries: usize) {
+        self.links.lock().bytes /= u32::try_from(entries.max(1)).unwrap_or(u32::MAX);
     }
 
     pub(super) fn mark(&self, order: u64) {

@@ -113,18 +113,33 @@ impl<C: Fn(&mut Context), F: Future> Future for Scoped<C, F> {
     }
 }
 
-struct Restore(Context);
+struct Restore {
+    before: Context,
+    /// An instance that the future enters stays until its guard is dropped.
+    keeps_instance: bool,
+}
 
 impl Restore {
     fn after(change: &dyn Fn(&mut Context)) -> Self {
         let mut context = Context::current();
         change(&mut context);
-        Self(context.install())
+        let address =
+            |context: &Context| context.instance.as_ref().map(|any| Arc::as_ptr(any).addr());
+        let inside = address(&context);
+        let before = context.install();
+        Self {
+            keeps_instance: inside == address(&before),
+            before,
+        }
     }
 }
 
 impl Drop for Restore {
     fn drop(&mut self) {
-        std::mem::take(&mut self.0).install();
+        let mut before = std::mem::take(&mut self.before);
+        if self.keeps_instance {
+            before.instance = instance();
+        }
+        before.install();
     }
 }

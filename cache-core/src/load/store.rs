@@ -60,6 +60,9 @@ impl Read {
                 self.keys_to_load().cloned().collect(),
             ));
         }
+        ran.node
+            .iter()
+            .for_each(|node| node.share_among(values.len()));
         let mut loads = SmallVec::new();
         for (slot, value) in self
             .slots

@@ -42,6 +42,7 @@ struct Dependencies<'a> {
     node: Arc<Node>,
     /// `None` until the versions have been read.
     is_valid: Option<bool>,
+    entries: usize,
 }
 
 impl AnyCache {
@@ -93,6 +94,9 @@ impl Found<'_> {
         if lists.iter().any(|list| list.is_valid.is_none()) {
             Box::pin(read_versions(&mut lists, cache, client, budget)).await;
         }
+        lists
+            .iter()
+            .for_each(|list| list.node.share_among(list.entries));
         let known_good = match self.check {
             Check::Nothing => self.sent.min(cache.trust.last_heard()),
             _ => self.sent,
@@ -162,6 +166,7 @@ fn place_of<'a>(
     lists: &mut Vec<Dependencies<'a>>,
 ) -> Option<usize> {
     if let Some(place) = lists.iter().rposition(|known| known.list == list) {
+        lists[place].entries += 1;
         return Some(place);
     }
     cache.has_dependencies.store(true, Relaxed);
@@ -189,6 +194,7 @@ fn place_of<'a>(
         names,
         node,
         is_valid,
+        entries: 1,
     });
     Some(lists.len() - 1)
 }

@@ -357,3 +357,19 @@ async fn a_long_invalidation_touches_nothing_else_even_with_a_replica_lag() {
         assert_eq!(kept.await, [false, true]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn dependencies_count_against_the_memory_limit_once() {
+    #[cached(ttl = 600, batch)]
+    async fn tagged(ids: &[u32]) -> HashMap<u32, u32> {
+        (0..900).for_each(|n| tag(format!("{}:{n}", ids[0])));
+        ids.iter().map(|id| (*id, 0)).collect()
+    }
+    let (_, a, b) = pair().await;
+    let ids: Vec<_> = (0..100).collect();
+    for node in [a, b] {
+        node.run(tagged(&ids)).await;
+        let bytes = node.run(async { tagged_cache().stats().bytes }).await;
+        assert!((150_000..300_000).contains(&bytes), "{bytes}");
+    }
+}

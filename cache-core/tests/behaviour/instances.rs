@@ -112,3 +112,26 @@ fn calls_wait_on_a_runtime_that_has_no_timers() {
     let (first, second) = runtime.block_on(cache_core::Instance::new().scope(calls));
     assert_eq!((first.unwrap()[&1], second.unwrap()[&2]), (2, 4));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_is_entered_inside_a_wrapper_stays_across_awaits() {
+    #[cache_core::cached(ttl = 600)]
+    async fn answer() -> u32 {
+        tokio::task::yield_now().await;
+        42
+    }
+    let instance = cache_core::Instance::for_test();
+    cache_core::untracked(async {
+        let _entered = instance.enter();
+        answer().await;
+        answer().await;
+    })
+    .await;
+    assert_eq!(instance.report()[0].requests(), 2);
+    assert!(
+        cache_core::Instance::current()
+            .report()
+            .iter()
+            .all(|stats| !stats.name.ends_with("::answer"))
+    );
+}

@@ -44,8 +44,6 @@ const DEFAULT_CAPACITY: u64 = 10_000;
 
 /// What the table takes for each entry, besides its key and value.
 const ENTRY_BYTES: usize = 112;
-/// What the tags and dependencies of an entry take, if it has any.
-const NODE_BYTES: usize = 300;
 
 pub(crate) struct Table {
     shards: Shards,
@@ -135,7 +133,7 @@ impl Table {
         let quiet_until = config.options.quiet_until(&meta.life, meta.leaves_at);
         let (pair, key_bytes, in_place) = self.shards.pair(key, value, Stamp::new(quiet_until));
         let value_bytes = weighed_bytes.unwrap_or_else(|| (config.size)(value));
-        let rest = key_bytes + ENTRY_BYTES + meta.node.as_ref().map_or(0, |_| NODE_BYTES);
+        let rest = key_bytes + ENTRY_BYTES + meta.node.as_ref().map_or(0, |node| node.bytes());
         let bytes = value_bytes.max(in_place).saturating_add(rest);
 
         let limit = self.memory.as_ref().map(|memory| memory.limit());
