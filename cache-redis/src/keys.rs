@@ -65,8 +65,8 @@ impl Keys {
     pub fn version<'a>(&'a self, version: Version<'a>) -> Key<'a> {
         match version {
             Version::Namespace => self.of_namespace("version", ""),
-            Version::Function(name) => self.of_namespace("fn:", self.name(name)),
-            Version::Tag(tag) => self.of_namespace("tag:", self.name(tag)),
+            Version::Function(name) => self.named(["fn:", "escaped-fn:"], name),
+            Version::Tag(tag) => self.named(["tag:", "escaped-tag:"], tag),
             Version::Key(id) => self.of_namespace("key:", escape(id)),
         }
     }
@@ -91,11 +91,11 @@ impl Keys {
         self.escapes_braces.store(true, Relaxed);
     }
 
-    fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
+    fn named<'a>(&'a self, [kind, escaped_kind]: [&'a str; 2], name: &'a str) -> Key<'a> {
         if self.escapes_braces.load(Relaxed) && name.contains(['{', '}']) {
-            escape(name)
+            self.of_namespace(escaped_kind, escape(name))
         } else {
-            name.into()
+            self.of_namespace(kind, name)
         }
     }
 

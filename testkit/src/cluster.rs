@@ -1,3 +1,5 @@
+use std::time::Instant;
+
 use crate::{Server, wait_until};
 
 const SLOTS: usize = 16_384;
@@ -65,6 +67,21 @@ impl Cluster {
         }
         self.nodes.push(replica);
         self.nodes.len() - 1
+    }
+
+    /// Promotes `nodes[replica]` with `CLUSTER FAILOVER`, which loses no write.
+    pub fn hand_over_to(&self, replica: usize) {
+        let (replica, mut asked) = (&self.nodes[replica], None::<Instant>);
+        wait_until("the replica is promoted", || {
+            // A node gives up on a failover after five seconds.
+            if asked.is_none_or(|asked| asked.elapsed().as_secs() > 5) {
+                asked = replica
+                    .try_query::<()>(&["CLUSTER", "FAILOVER"])
+                    .ok()
+                    .map(|()| Instant::now());
+            }
+            replica.is_primary()
+        });
     }
 
     /// The index of the running node that serves `key`.

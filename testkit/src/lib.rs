@@ -5,6 +5,7 @@
 
 mod cluster;
 pub mod conformance;
+mod gateway;
 pub mod memory;
 mod port;
 mod proxy;
@@ -13,6 +14,7 @@ mod server;
 mod wait;
 
 pub use cluster::Cluster;
+pub use gateway::{Gateway, Ruling};
 pub use port::Port;
 pub use proxy::Proxy;
 pub use sentinel::Sentinels;

@@ -1,4 +1,13 @@
-use std::{io, mem, net::Ipv4Addr, sync::Arc, thread, time::Duration};
+use std::{
+    io, mem,
+    net::Ipv4Addr,
+    sync::{
+        Arc,
+        atomic::{AtomicU16, Ordering::SeqCst},
+    },
+    thread,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -13,13 +22,14 @@ use crate::Port;
 /// A TCP link to a loopback port that can be made slow, silent or broken. It runs on its own thread.
 pub struct Proxy {
     port: Port,
-    link: Arc<Link>,
+    relay: Arc<Relay>,
     _stop: oneshot::Sender<()>,
 }
 
 #[derive(Default)]
-struct Link {
+struct Relay {
     state: Mutex<State>,
+    upstream: AtomicU16,
     cut: Notify,
     healed: Notify,
 }
@@ -38,11 +48,12 @@ struct State {
 impl Proxy {
     /// Starts a proxy in front of the port `upstream`.
     pub fn to(upstream: u16) -> Self {
-        let (port, link) = (Port::reserve(), Arc::<Link>::default());
+        let (port, relay) = (Port::reserve(), Arc::<Relay>::default());
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port.number())).unwrap();
         listener.set_nonblocking(true).unwrap();
         let (_stop, stopped) = oneshot::channel();
-        let serving = Arc::clone(&link).serve(listener, upstream);
+        relay.upstream.store(upstream, SeqCst);
+        let serving = Arc::clone(&relay).serve(listener);
         thread::spawn(move || {
             let runtime = runtime::Builder::new_current_thread()
                 .enable_all()
@@ -51,7 +62,7 @@ impl Proxy {
             runtime.spawn(serving);
             let _ = runtime.block_on(stopped);
         });
-        Self { port, link, _stop }
+        Self { port, relay, _stop }
     }
 
     /// Its TCP port.
@@ -64,76 +75,82 @@ impl Proxy {
         format!("redis://127.0.0.1:{}", self.port())
     }
 
+    /// Sends new connections to this port. The open ones stay where they are, as after a change to DNS.
+    pub fn point_at(&self, upstream: u16) {
+        self.relay.upstream.store(upstream, SeqCst);
+    }
+
     /// Holds back each piece of a request for this long.
     pub fn delay(&self, delay: Duration) {
-        self.link.state.lock().delay = delay;
+        self.relay.state.lock().delay = delay;
     }
 
     /// Discards all bytes. A connection that lost some stays open and silent for good.
     pub fn swallow(&self) {
-        self.link.state.lock().swallows = true;
+        self.relay.state.lock().swallows = true;
     }
 
     /// Closes the open connections. New ones work.
     pub fn drop_connections(&self) {
-        self.link.cut.notify_waiters();
+        self.relay.cut.notify_waiters();
     }
 
     /// Closes the open connections, and each new one at once.
     pub fn cut(&self) {
-        self.link.state.lock().refuses = true;
+        self.relay.state.lock().refuses = true;
         self.drop_connections();
     }
 
     /// Holds back the reply to each request that has `text`, and all behind it on its connection.
     pub fn hold_replies(&self, text: &str) {
         self.count(text);
-        self.link.state.lock().holds_counted = true;
+        self.relay.state.lock().holds_counted = true;
     }
 
     /// Whether a reply is being held back.
     pub fn is_holding(&self) -> bool {
-        self.link.state.lock().is_holding
+        self.relay.state.lock().is_holding
     }
 
     /// Ends every fault.
     pub fn heal(&self) {
-        *self.link.state.lock() = State::default();
-        self.link.healed.notify_waiters();
+        *self.relay.state.lock() = State::default();
+        self.relay.healed.notify_waiters();
     }
 
     /// Counts from zero the round trips whose request holds `text`, which tells them from
     /// heartbeats. A round trip is all that a client sends before the next reply.
     pub fn count(&self, text: &str) {
-        let mut state = self.link.state.lock();
+        let mut state = self.relay.state.lock();
         (state.counted, state.round_trips) = (text.into(), 0);
     }
 
     /// The round trips since [`Proxy::count`].
     pub fn round_trips(&self) -> usize {
-        self.link.state.lock().round_trips
+        self.relay.state.lock().round_trips
     }
 }
 
-impl Link {
-    async fn serve(self: Arc<Self>, listener: std::net::TcpListener, upstream: u16) {
+impl Relay {
+    async fn serve(self: Arc<Self>, listener: std::net::TcpListener) {
         let listener = TcpListener::from_std(listener).unwrap();
         while let Ok((client, _)) = listener.accept().await {
-            let link = Arc::clone(&self);
+            let relay = Arc::clone(&self);
             tokio::spawn(async move {
-                let cut = link.cut.notified();
-                if !link.state.lock().refuses {
+                let cut = relay.cut.notified();
+                if !relay.state.lock().refuses {
                     tokio::select! {
                         biased;
                         () = cut => {}
-                        _ = link.relay(client, upstream) => {}
+                        _ = relay.forward(client) => {}
                     }
                 }
             });
         }
     }
 
-    async fn relay(&self, mut client: TcpStream, upstream: u16) -> io::Result<()> {
+    async fn forward(&self, mut client: TcpStream) -> io::Result<()> {
+        let upstream = self.upstream.load(SeqCst);
         let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;

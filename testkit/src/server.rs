@@ -131,6 +131,14 @@ impl Server {
         self.info("master_link_status").as_deref() == Some("up")
     }
 
+    /// Hands its role to `replica` with `FAILOVER`, which loses no write.
+    pub fn hand_over_to(&self, replica: &Self) {
+        wait_until("the primary starts the failover", || {
+            self.try_query::<()>(&["FAILOVER"]).is_ok()
+        });
+        wait_until("the replica is promoted", || replica.is_primary());
+    }
+
     /// Stops the process with `SIGSTOP`. Its sockets stay open.
     pub fn freeze(&self) {
         kill_process(Pid::from_child(&self.process), Signal::STOP).unwrap();

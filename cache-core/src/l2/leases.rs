@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::future::join;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -19,8 +19,9 @@ use crate::{
     config::Options,
 };
 
-const RENEW_EVERY: Duration = Duration::from_millis(500);
-const CHUNK: usize = 1000;
+/// A lease is renewed in the first round in which it is this old.
+const RENEW_AFTER: Duration = Duration::from_millis(1000);
+const ROUND: Duration = Duration::from_millis(250);
 
 pub(crate) struct Leases {
     clock: Clock,
@@ -103,27 +104,35 @@ impl Leases {
     }
 
     pub async fn renew_and_release(self: Arc<Self>, client: Arc<Client>) {
-        let mut round = Box::pin(runtime::sleep(RENEW_EVERY));
-        loop {
-            let mut updates = tokio::select! {
-                biased;
-                () = &mut round => {
-                    round = Box::pin(runtime::sleep(RENEW_EVERY));
-                    self.renewals(self.clock.now())
+        // A lease that misses its update runs out. Each loop has one request in flight, so that a
+        // slow L2 builds no backlog.
+        let limit = client.settings.time_budget;
+        let renew = async {
+            loop {
+                let round = runtime::sleep(ROUND);
+                let renewals = self.renewals(self.clock.now());
+                if !renewals.is_empty() {
+                    client.l2.update_leases(&renewals, limit).await;
                 }
-                () = self.wake.notified() => Vec::new(),
-            };
-            updates.append(&mut self.ended.lock());
-            // Side by side, so that a slow L2 builds no backlog. A lease that misses this runs out.
-            let send = |chunk| client.l2.update_leases(chunk, client.settings.time_budget);
-            join_all(updates.chunks(CHUNK).map(send)).await;
-        }
+                round.await;
+            }
+        };
+        let release = async {
+            loop {
+                self.wake.notified().await;
+                let ended = mem::take(&mut *self.ended.lock());
+                if !ended.is_empty() {
+                    client.l2.update_leases(&ended, limit).await;
+                }
+            }
+        };
+        join(renew, release).await;
     }
 
     fn renewals(&self, now: Time) -> Vec<LeaseUpdate> {
         let mut updates = mem::take(&mut *self.doubtful.lock());
         for (&token, held) in self.held.lock().iter_mut() {
-            if now >= held.renewed + RENEW_EVERY / 2 {
+            if now >= held.renewed + RENEW_AFTER {
                 held.renewed = now;
                 let action = LeaseAction::Renew {
                     lock: held.locks_until.since(now).min(LEASE_LIFE),

@@ -16,16 +16,19 @@ use super::{
     request::parse,
     status::Status,
 };
-use crate::stream::{Record, StreamId};
+use crate::stream::Record;
 
 /// The least time between two heartbeats of a server that is up.
 const LEAST_PAUSE: Duration = Duration::from_millis(20);
+
+/// After this long without an outage, the next one starts with short pauses again.
+const STEADY: Duration = Duration::from_secs(1);
 
 /// Runs until it is aborted.
 pub async fn run(status: Arc<Status>) {
     let (mut peer, mut pause) = (Peer::default(), backoff());
     let (interval, mut was_shut_out) = (status.context.redial_interval(), false);
-    let mut next_redial = Instant::now() + interval;
+    let (mut next_redial, mut recovered) = (Instant::now() + interval, Instant::now());
     loop {
         // An answer says nothing about an outage that began after the question.
         let was_down = status.is_down();
@@ -37,7 +40,9 @@ pub async fn run(status: Arc<Status>) {
             sleep(LEAST_PAUSE).await;
             continue;
         }
-        if !was_down {
+        if was_down {
+            recovered = Instant::now();
+        } else if recovered.elapsed() > STEADY {
             pause = backoff();
         }
         if Instant::now() >= next_redial {
@@ -165,6 +170,6 @@ async fn redial(status: &Status, open: &mut Peer) -> Result<(), Fault> {
     Ok(())
 }
 
-fn log_end(mut replies: Vec<Value>) -> Option<StreamId> {
-    Some(parse::<Vec<Record>>(replies.pop()?).ok()?.pop()?.0)
+fn log_end(mut replies: Vec<Value>) -> Option<Record> {
+    parse::<Vec<Record>>(replies.pop()?).ok()?.pop()
 }

@@ -1,9 +1,11 @@
 //! One stream to a server: commands go out, and replies come in.
 
 use std::{
+    future::poll_fn,
     io,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use cache_core::l2::background;
@@ -11,6 +13,7 @@ use redis::{Cmd, Pipeline, Value};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
+    time::timeout,
 };
 
 use super::{
@@ -20,6 +23,8 @@ use super::{
 };
 
 const BUFFER: usize = 64 << 10;
+/// Kvrocks runs the commands behind a blocking one only when another arrives.
+const STUCK_AFTER: Duration = Duration::from_millis(2);
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -75,13 +80,24 @@ impl Socket {
         commands
             .cmd_iter()
             .for_each(|command| _ = self.push(command));
-        let mut replies = Vec::with_capacity(commands.len());
-        while replies.len() < commands.len() {
-            std::future::poll_fn(|cx| self.poll(cx, &mut replies)).await?;
+        let (mut replies, mut expected) = (Vec::with_capacity(commands.len()), commands.len());
+        while replies.len() < expected {
+            let may_be_stuck = replies.len() == 1 && expected == commands.len();
+            let read = poll_fn(|cx| self.poll(cx, &mut replies));
+            if !may_be_stuck {
+                read.await?;
+            } else if let Ok(read) = timeout(STUCK_AFTER, read).await {
+                read?;
+            } else {
+                self.push(&redis::cmd("PING"));
+                expected += 1;
+            }
         }
-        (replies.len() == commands.len())
-            .then_some(replies)
-            .ok_or_else(Fault::not_redis)
+        if replies.len() > expected {
+            return Err(Fault::not_redis());
+        }
+        replies.truncate(commands.len());
+        Ok(replies)
     }
 
     /// Adds a command to be written. Returns what `total_written` will be once it is.

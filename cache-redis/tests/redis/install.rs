@@ -34,7 +34,21 @@ async fn a_wrong_setting_is_an_error_that_shows_no_password() {
         ("redis://secret@HOST", "password"),
         ("redis://HOST#secret@HOST", "percent-encode"),
         ("redis://HOST?secret@HOST", "percent-encode"),
-        ("redis://HOST?ssl=true", "no setting"),
+        ("redis://HOST?secret=secret@HOST", "percent-encode"),
+        (
+            "redis://HOST?ssl=true",
+            "`ssl` is no setting; use rediss://",
+        ),
+        ("redis://HOST?ssl_cert_reqs=none", "`tls_ca`"),
+        (
+            "redis://HOST?password=secret",
+            "`password` is no setting; write user:password@",
+        ),
+        (
+            "redis://HOST?connectTimeout=5",
+            "`connectTimeout` is no setting; use `time_budget`",
+        ),
+        ("redis://HOST?colour=red", "`colour` is no setting"),
         #[cfg(feature = "tls")]
         ("rediss://:secret@HOST#insecure", "tls_ca"),
         #[cfg(not(feature = "tls"))]

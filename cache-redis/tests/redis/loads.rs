@@ -10,22 +10,30 @@ use std::{
 use cache_core::{cached, l2::LEASE_LIFE};
 use futures_util::future::join_all;
 use testkit::{Cluster, Proxy, Server, eventually};
-use tokio::{
-    task::yield_now,
-    time::{sleep, timeout},
-};
+use tokio::{task::yield_now, time::timeout};
 
 use crate::app::{AMPLE, App, Db, EVERY_WAY, Tiers, calls, patient};
 
-async fn a_crowd_shares_one_load(url: &str) {
-    let db = Db::default();
-    let apps = join_all((0..4).map(|_| App::start(patient(url), &db))).await;
+async fn a_crowd_shares_one_load(servers: &[Server]) {
+    let (db, url) = (Db::default(), servers[0].url());
+    let scripts_run = || {
+        servers
+            .iter()
+            .map(|server| calls(server, "evalsha"))
+            .sum::<usize>()
+    };
+    let apps = join_all((0..4).map(|_| App::start(patient(&url), &db))).await;
     // Each round starts with no version for its tag, so that the instances race to create it.
     for id in 0..5 {
         let stall = db.stall().await;
         let call = |app: App| tokio::spawn(async move { app.get(Tiers::Both, id).await });
         let callers: Vec<_> = apps.iter().cycle().take(1000).cloned().map(call).collect();
-        sleep(Duration::from_millis(100)).await;
+        let scripts = scripts_run();
+        db.until_loads(id, 1).await;
+        eventually("the other instances poll", async || {
+            scripts_run() >= scripts + 20
+        })
+        .await;
         drop(stall);
         assert!(
             join_all(callers)
@@ -39,12 +47,12 @@ async fn a_crowd_shares_one_load(url: &str) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_thousand_callers_on_four_instances_share_one_load() {
-    a_crowd_shares_one_load(&Server::start().url()).await;
+    a_crowd_shares_one_load(&[Server::start()]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_thousand_callers_share_one_load_in_a_cluster() {
-    a_crowd_shares_one_load(&Cluster::start().url()).await;
+    a_crowd_shares_one_load(&Cluster::start().nodes).await;
 }
 
 #[tokio::test]
@@ -82,7 +90,16 @@ async fn a_long_load_keeps_its_lease() {
     let (a, b) = App::pair(patient(&server.url()), &db).await;
     let stall = db.stall().await;
     let release = async {
-        sleep(LEASE_LIFE + Duration::from_secs(1)).await;
+        db.until_loads(1, 1).await;
+        // This key lasts as long as a lease that is not renewed, and a little more.
+        let life = (LEASE_LIFE + Duration::from_secs(1))
+            .as_millis()
+            .to_string();
+        server.run(&["SET", "hourglass", "", "PX", &life]);
+        eventually("it has expired", async || {
+            !server.query::<bool>(&["EXISTS", "hourglass"])
+        })
+        .await;
         drop(stall);
     };
     tokio::join!(a.get(Tiers::Both, 1), b.get(Tiers::Both, 1), release);

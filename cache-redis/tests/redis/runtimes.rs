@@ -31,40 +31,43 @@ fn the_cache_outlives_the_runtime_that_installed_it() {
     });
 }
 
+/// The runtime stays blocked until the cache's own thread has sent heartbeats for longer than any
+/// of the time limits.
 #[tokio::test]
 async fn a_blocked_runtime_does_not_mark_redis_as_down() {
-    let (server, budget) = (Server::start(), Duration::from_millis(500));
-    let builder = patient(&server.url()).time_budget(budget);
+    let (server, budget) = (Server::start(), Duration::from_secs(2));
+    let builder = patient(&server.url()).time_budget(budget).max_lag(budget);
     // Elsewhere, so that this runtime has no connection yet.
     let connect = || new_runtime().block_on(builder.connect()).unwrap();
     let store = thread::scope(|scope| scope.spawn(connect).join().unwrap());
     let addresses = [address(1)];
 
-    // While it connects, which may take four budgets.
-    assert!(
-        store
-            .read(&addresses, Check::Versions, budget)
-            .now_or_never()
-            .is_none()
-    );
-    yield_now().await;
-    thread::sleep(budget * 5);
-    store.read(&addresses, Check::Versions, budget).await;
-    assert!(store.is_healthy());
-
-    // While it waits for a reply.
-    assert!(store.read(&addresses, Check::Versions, budget).await[0].is_ok());
-    let mut read = store.read(&addresses, Check::Versions, budget);
-    assert!((&mut read).now_or_never().is_none());
-    thread::sleep(budget * 2);
-    read.await;
-    assert!(store.is_healthy());
+    // While it connects, which may take four budgets, and then while it waits for a reply.
+    for budgets in [5, 2] {
+        let mut read = store.read(&addresses, Check::Versions, budget);
+        assert!((&mut read).now_or_never().is_none());
+        yield_now().await;
+        // A heartbeat dials anew twice in each `max_lag`.
+        let redials = || {
+            server
+                .info("total_connections_received")
+                .unwrap()
+                .parse::<u32>()
+                .unwrap()
+        };
+        let (before, mut own) = (redials(), 0);
+        wait_until("the limit has passed", || {
+            own += 1;
+            redials() - before - own >= 2 * budgets
+        });
+        assert!(read.await[0].is_ok() && store.is_healthy());
+    }
 }
 
 #[tokio::test]
 async fn a_blocked_runtime_still_learns_that_redis_is_frozen() {
-    let (server, budget) = (Server::start(), Duration::from_millis(500));
-    let builder = patient(&server.url()).time_budget(budget);
+    let (server, budget) = (Server::start(), Duration::from_secs(2));
+    let builder = patient(&server.url()).time_budget(budget).max_lag(budget);
     let (store, addresses) = (builder.connect().await.unwrap(), [address(1)]);
     assert!(store.read(&addresses, Check::Versions, budget).await[0].is_ok());
 

@@ -62,26 +62,28 @@ async fn a_server_with_too_many_clients_is_not_flooded_with_more() {
     let (server, db) = (Server::start(), Db::default());
     let app = App::start(patient(&server.url()), &db).await;
     let mut admin = server.connect().unwrap();
-    let mut limit = |clients: u32| {
+    let limit = |admin: &mut redis::Connection, clients: u32| {
         let mut command = redis::cmd("CONFIG");
         command.arg("SET").arg("maxclients").arg(clients);
-        command.exec(&mut admin).unwrap();
+        command.exec(admin).unwrap();
     };
-    limit(1);
+    limit(&mut admin, 1);
     // Another runtime needs a connection of its own.
-    let calls = async {
-        let start = Instant::now();
-        while start.elapsed() < Duration::from_secs(1) {
-            app.get(Tiers::L2, 1).await;
-        }
+    let started = Instant::now();
+    let calls = || {
+        new_runtime().block_on(eventually("connections are rejected", async || {
+            for _ in 0..100 {
+                app.get(Tiers::L2, 1).await;
+            }
+            let stats: redis::InfoDict = redis::cmd("INFO").arg("stats").query(&mut admin).unwrap();
+            stats.get("rejected_connections") >= Some(14)
+        }))
     };
-    thread::scope(|scope| _ = scope.spawn(|| new_runtime().block_on(calls)));
-    limit(100);
-    let rejected = server.info("rejected_connections").unwrap();
-    assert!(
-        (1..20).contains(&rejected.parse::<u32>().unwrap()),
-        "{rejected}"
-    );
+    thread::scope(|scope| _ = scope.spawn(calls));
+    // Each of two runtimes may try once between pauses. These double from 20 ms,
+    // and a slow machine only lengthens them.
+    assert!(started.elapsed() > Duration::from_millis(20 + 40 + 80 + 160 + 320));
+    limit(&mut admin, 100);
     app.recovers().await;
 }
 

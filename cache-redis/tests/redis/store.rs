@@ -249,8 +249,16 @@ async fn a_lost_journal_has_a_new_source_and_its_ids_grow_under_a_clock_set_back
 
 #[tokio::test]
 async fn a_server_that_closes_idle_connections_loses_no_update() {
-    let server = Server::with("timeout 2");
+    let server = Server::with("timeout 1");
     let store = patient(&server.url()).connect().await.unwrap();
-    tokio::time::sleep(Duration::from_millis(3200)).await;
-    assert!(store.journal("views").append(b"update", 1).await.unwrap());
+    assert!(store.journal("views").append(b"first", 2).await.unwrap());
+    eventually("the idle connection is closed", async || {
+        !server
+            .query::<String>(&["CLIENT", "LIST"])
+            .contains("cmd=evalsha")
+    })
+    .await;
+    // A turn in which the runtime looks at its sockets.
+    tokio::task::yield_now().await;
+    assert!(store.journal("views").append(b"update", 2).await.unwrap());
 }

@@ -3,7 +3,7 @@ use std::fs;
 use cache_redis::Builder;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
-use testkit::{Port, Server};
+use testkit::{Port, Server, wait_until};
 
 use crate::{
     app::{patient, works},
@@ -39,11 +39,14 @@ struct Listener {
 
 impl Listener {
     fn new(ca: &Authority, hosts: &[&str]) -> Self {
+        Self::presenting(ca.pem(), identity(ca, hosts))
+    }
+
+    fn presenting(ca: String, (certificate, key): (String, String)) -> Self {
         let (port, files) = (Port::reserve(), TempDir::new().unwrap());
         let mut config = format!("tls-port {}\n", port.number());
-        let (certificate, key) = identity(ca, hosts);
         for (name, pem) in [
-            ("tls-ca-cert-file", ca.pem()),
+            ("tls-ca-cert-file", ca),
             ("tls-cert-file", certificate),
             ("tls-key-file", key),
         ] {
@@ -114,17 +117,91 @@ async fn a_primary_that_sentinels_name_is_checked_under_its_own_name() {
 }
 
 #[tokio::test]
-async fn a_node_that_a_cluster_names_is_reached_over_tls() {
+async fn a_node_that_a_cluster_announces_by_ip_may_be_certified_under_either_name() {
     let ca = authority("ours");
-    let listener = Listener::new(&ca, &["localhost", "127.0.0.1"]);
-    let node = Server::with(&format!(
-        "{}cluster-enabled yes\ntls-cluster yes\ncluster-announce-ip 127.0.0.1",
-        listener.config
-    ));
-    let slots: Vec<_> = (0..16_384).collect();
-    let mut command = redis::cmd("CLUSTER");
-    command.arg("ADDSLOTS").arg::<Vec<u16>>(slots);
-    command.exec(&mut node.connect().unwrap()).unwrap();
-    let url = format!("rediss://localhost:{}", listener.port.number());
-    works(client(&ca, &url)).await;
+    for (node_name, is_right) in [("localhost", true), ("127.0.0.1", true), ("other", false)] {
+        let listener = Listener::new(&ca, &[node_name]);
+        let node = Server::with(&format!(
+            "{}cluster-enabled yes\ntls-cluster yes\ncluster-announce-ip 127.0.0.1",
+            listener.config
+        ));
+        let slots: Vec<_> = (0..16_384).collect();
+        let mut command = redis::cmd("CLUSTER");
+        command.arg("ADDSLOTS").arg::<Vec<u16>>(slots);
+        command.exec(&mut node.connect().unwrap()).unwrap();
+
+        // A second node, which has no slots, is the one in the URL.
+        let entrance = Listener::new(&ca, &["localhost"]);
+        let seed = Server::with(&format!(
+            "{}cluster-enabled yes\ntls-cluster yes",
+            entrance.config
+        ));
+        seed.run(&[
+            "CLUSTER",
+            "MEET",
+            "127.0.0.1",
+            &listener.port.number().to_string(),
+        ]);
+        wait_until("the seed knows the slots", || {
+            seed.query::<String>(&["CLUSTER", "INFO"])
+                .contains("cluster_slots_ok:16384")
+        });
+        let url = format!("rediss://localhost:{}", entrance.port.number());
+        if is_right {
+            works(client(&ca, &url)).await;
+        } else {
+            assert_refused(client(&ca, &url), "invalid peer certificate").await;
+        }
+    }
+}
+
+/// What `openssl req -x509` makes: a certificate that calls itself an authority.
+fn self_signed(hosts: &[&str], last_year: i32) -> (String, String) {
+    let key = KeyPair::generate().unwrap();
+    let hosts: Vec<_> = hosts.iter().map(|&host| host.into()).collect();
+    let mut params = CertificateParams::new(hosts).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_is_trusted_if_it_is_the_one_given() {
+    let cases: [(&[&str], _, _); 4] = [
+        (&["localhost"], 4000, None),
+        (&[], 4000, None),
+        (&["other"], 4000, Some("not valid for name")),
+        (&["localhost"], 2000, Some("expired")),
+    ];
+    for (hosts, last_year, refusal) in cases {
+        let (certificate, key) = self_signed(hosts, last_year);
+        let listener = Listener::presenting(certificate.clone(), (certificate.clone(), key));
+        let _server = Server::with(&format!("{}tls-auth-clients no", listener.config));
+        let builder = patient(&format!("rediss://localhost:{}", listener.port.number()));
+        assert_refused(
+            builder.clone().tls_ca(self_signed(hosts, 4000).0),
+            "invalid peer certificate",
+        )
+        .await;
+        match refusal {
+            None => works(builder.tls_ca(certificate)).await,
+            Some(cause) => assert_refused(builder.tls_ca(certificate), cause).await,
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_wrong_scheme_for_a_port_is_named() {
+    let ca = authority("ours");
+    let listener = Listener::new(&ca, &["127.0.0.1"]);
+    let server = Server::with(&listener.config);
+    for (scheme, path) in [("", ""), ("+sentinel", "/main")] {
+        let url = format!("rediss{scheme}://127.0.0.1:{}{path}", server.port());
+        assert_refused(client(&ca, &url), "does not speak TLS").await;
+        let url = format!(
+            "redis{scheme}://:secret@127.0.0.1:{}{path}",
+            listener.port.number()
+        );
+        assert_refused(patient(&url), "the port speaks TLS").await;
+    }
 }

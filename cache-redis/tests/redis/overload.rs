@@ -1,0 +1,176 @@
+//! Bursts. The `overload` benchmark has them at full size, with the default settings.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    thread,
+    time::Duration,
+};
+
+use cache_core::l2::{Check, LEASE_LIFE, LeaseAction, LeaseUpdate, Snapshot, Target};
+use futures_util::{FutureExt, future::join_all};
+use parking_lot::Mutex;
+use testkit::{Gateway, Proxy, Ruling, Server, conformance::claim, eventually};
+use tokio::task::yield_now;
+
+use crate::{
+    app::{AMPLE, App, Db, Tiers, calls, patient},
+    store::address,
+};
+
+#[tokio::test]
+async fn a_burst_is_stored_and_then_served() {
+    let (server, db) = (Server::start(), Db::default());
+    let (a, b) = App::pair(patient(&server.url()), &db).await;
+    for app in [a, b] {
+        let call = |id| tokio::spawn(call(app.clone(), id));
+        join_all((0..5000).map(call)).await;
+        assert!((0..5000).all(|id| db.loads(id) == 1));
+    }
+}
+
+async fn call(app: App, id: u64) -> u64 {
+    app.get(Tiers::L2, id).await
+}
+
+/// Blocking the thread is the fault under test, and no length of it is too long.
+#[tokio::test]
+async fn time_in_which_the_runtime_is_busy_does_not_count() {
+    let server = Server::start();
+    let store = patient(&server.url()).connect().await.unwrap();
+    let (addresses, limit) = ([address(1)], Duration::from_secs(1));
+    for is_sent in [false, true] {
+        let served = calls(&server, "mget");
+        let mut read = store.read(&addresses, Check::Versions, limit);
+        assert!((&mut read).now_or_never().is_none());
+        while is_sent && calls(&server, "mget") == served {
+            yield_now().await;
+        }
+        thread::sleep(2 * limit);
+        assert!(read.await[0].is_ok());
+        assert!(store.server_time(2 * limit) < limit);
+    }
+}
+
+#[tokio::test]
+async fn a_frozen_server_fails_the_whole_queue_and_is_charged_for_it() {
+    let (server, limit) = (Server::start(), Duration::from_secs(1));
+    let store = patient(&server.url())
+        .time_budget(limit)
+        .connect()
+        .await
+        .unwrap();
+    let addresses: Vec<_> = (0..20_000).map(address).collect();
+    server.freeze();
+    let replies = store.read(&addresses, Check::Versions, limit).await;
+    assert!(replies.iter().all(Result::is_err) && !store.is_healthy());
+    assert!(store.server_time(AMPLE) > limit * 9 / 10);
+    // The queue's own limit has another message.
+    assert!(
+        replies[0]
+            .as_ref()
+            .unwrap_err()
+            .to_string()
+            .contains("did not answer")
+    );
+}
+
+#[tokio::test]
+async fn an_invalidation_overtakes_queued_reads_of_which_few_are_in_flight() {
+    let (server, seen) = (Server::start(), Arc::new(Mutex::new(Vec::new())));
+    let gateway = Gateway::to(server.port(), {
+        let seen = Arc::clone(&seen);
+        move |words| {
+            seen.lock().extend(
+                words
+                    .iter()
+                    .filter(|word| word.starts_with("shop:{f(") || *word == "urgent")
+                    .cloned(),
+            );
+            Ruling::Pass
+        }
+    });
+    let store = patient(&gateway.url()).connect().await.unwrap();
+    let addresses: Vec<_> = (0..20_000).map(address).collect();
+    let targets = [Target::Tag("urgent".into())];
+    let (read, published) = tokio::join!(biased; store.read(&addresses, Check::Versions, AMPLE), store.publish(1, &targets, AMPLE));
+    assert!(read.iter().all(Result::is_ok) && published.is_ok());
+    let reads_before = seen
+        .lock()
+        .iter()
+        .position(|word| word == "urgent")
+        .unwrap();
+    assert!(reads_before <= 4096, "{reads_before}");
+}
+
+#[tokio::test]
+async fn large_entries_are_asked_for_a_few_at_a_time() {
+    let (server, asked) = (Server::start(), Arc::new(AtomicUsize::new(0)));
+    let proxy = Proxy::to(server.port());
+    let gateway = Gateway::to(proxy.port(), {
+        let asked = Arc::clone(&asked);
+        move |words| {
+            asked.fetch_add(
+                words
+                    .iter()
+                    .filter(|word| word.starts_with("shop:{f("))
+                    .count(),
+                SeqCst,
+            );
+            Ruling::Pass
+        }
+    });
+    let store = patient(&gateway.url()).connect().await.unwrap();
+    let addresses: Vec<_> = (0..40).map(address).collect();
+    for at in &addresses {
+        server.run(&["SETRANGE", &format!("shop:{{{}}}", at.id), "3000000", "x"]);
+    }
+    // First with no idea of their size, and then with the right one.
+    for most in [16, 6] {
+        asked.store(0, SeqCst);
+        proxy.hold_replies("shop:{f(");
+        let look = async {
+            eventually("a reply is held", async || proxy.is_holding()).await;
+            assert!(asked.load(SeqCst) <= most);
+            proxy.heal();
+        };
+        let (found, ()) = tokio::join!(store.read(&addresses, Check::Versions, AMPLE), look);
+        assert!(
+            found
+                .into_iter()
+                .all(|found| found.unwrap().entry.len() > 2_900_000)
+        );
+    }
+}
+
+#[tokio::test]
+async fn renewals_share_scripts() {
+    let server = Server::start();
+    let store = patient(&server.url()).connect().await.unwrap();
+    let (addresses, seen) = (
+        (0..1000).map(address).collect::<Vec<_>>(),
+        Snapshot::default(),
+    );
+    let claims: Vec<_> = addresses
+        .iter()
+        .step_by(2)
+        .map(|at| claim(at, &seen, 1))
+        .collect();
+    store.claim(&claims, AMPLE).await;
+    let renew = |address| LeaseUpdate {
+        address,
+        token: 1,
+        action: LeaseAction::Renew { lock: LEASE_LIFE },
+    };
+    let renewals: Vec<_> = addresses.iter().cloned().map(renew).collect();
+    let scripts = calls(&server, "evalsha");
+    let held = store.update_leases(&renewals, AMPLE).await;
+    assert!(
+        held.into_iter()
+            .map(Result::unwrap)
+            .eq((0..1000).map(|id| id % 2 == 0))
+    );
+    assert_eq!(calls(&server, "evalsha") - scripts, 4);
+}

@@ -1,0 +1,298 @@
+//! The limits of hosted services, each put in front of a local server.
+
+use std::{
+    collections::HashSet,
+    env, io,
+    net::TcpStream,
+    process::{Child, Command, Stdio},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+use cache_core::{
+    Health,
+    l2::{Address, Check, Intent, Snapshot, Target},
+};
+use cache_redis::Builder;
+use testkit::{Gateway, Port, Ruling, Server, conformance, eventually, wait_until};
+
+use crate::{
+    app::{AMPLE, App, Db, Tiers, patient, unused_id, works},
+    install::assert_refused,
+};
+
+async fn keeps_the_contract(url: &str) {
+    let connect = async |namespace: &str| {
+        Builder::new(url, namespace)
+            .time_budget(AMPLE)
+            .connect()
+            .await
+            .unwrap()
+    };
+    conformance::check(connect).await;
+    works(patient(url)).await;
+}
+
+/// As on Redis Enterprise: the last pair of braces chooses the slot, and a script stays in one.
+#[tokio::test]
+async fn a_server_that_hashes_by_the_last_braces_works() {
+    let server = Server::start();
+    let gateway = Gateway::to(server.port(), |words| {
+        if !words[0].starts_with("EVAL") {
+            return Ruling::Pass;
+        }
+        let tag = |key: &String| Some(key.rsplit_once('}')?.0.rsplit_once('{')?.1.to_owned());
+        let tags: HashSet<_> = words[3..][..words[2].parse().unwrap()]
+            .iter()
+            .map(tag)
+            .collect();
+        match tags.len() {
+            ..=1 => Ruling::Pass,
+            _ => Ruling::Refuse("CROSSSLOT Keys in request don't hash to the same slot"),
+        }
+    });
+    keeps_the_contract(&gateway.url()).await;
+    // A journal keeps its name, since it holds data and never shares a command with another key.
+    let keys: Vec<String> = server.query(&["KEYS", "*"]);
+    for key in keys.iter().filter(|key| !key.contains(":journal:")) {
+        assert_eq!(key.matches(['{', '}']).count(), 2, "{key}");
+    }
+}
+
+#[tokio::test]
+async fn elsewhere_a_tag_with_braces_keeps_its_name() {
+    let server = Server::start();
+    let store = patient(&server.url()).connect().await.unwrap();
+    store
+        .stamp(&[Target::Tag("{a}".into())], Some(AMPLE), AMPLE)
+        .await
+        .unwrap();
+    assert!(server.query::<bool>(&["EXISTS", "shop:{shop}:tag:{a}"]));
+}
+
+/// As on ElastiCache Serverless.
+#[tokio::test]
+async fn no_request_has_over_3999_arguments() {
+    let server = Server::start();
+    let gateway = Gateway::to(server.port(), |words| match words.len() {
+        ..=3999 => Ruling::Pass,
+        _ => Ruling::Refuse("ERR too many arguments"),
+    });
+    let store = patient(&gateway.url()).connect().await.unwrap();
+    let address = |id: u64, tags| Address {
+        id: format!("f({id})"),
+        function: "f".into(),
+        tags: (0..tags).map(|tag| format!("{id}:{tag}")).collect(),
+    };
+    let addresses = (1..=5000)
+        .map(|id| address(id, 1))
+        .chain([address(0, 5000)]);
+    let (addresses, seen): (Vec<_>, _) = (addresses.map(Arc::new).collect(), Snapshot::default());
+    let claims: Vec<_> = addresses
+        .iter()
+        .map(|at| conformance::claim(at, &seen, 1))
+        .collect();
+    assert!(store.claim(&claims, AMPLE).await.iter().all(Result::is_ok));
+    let found = store.read(&addresses, Check::Versions, AMPLE).await;
+    assert!(
+        found
+            .into_iter()
+            .all(|found| found.unwrap().stamp.is_some())
+    );
+
+    let ids: Vec<_> = addresses.iter().map(|at| at.id.clone()).collect();
+    assert!(store.delete(&ids, AMPLE).await.iter().all(Result::is_ok));
+    let targets: Vec<_> = ids.into_iter().map(Target::Key).take(1000).collect();
+    store.stamp(&targets, Some(AMPLE), AMPLE).await.unwrap();
+    store.publish(1, &targets, AMPLE).await.unwrap();
+    let intents: Vec<_> = (0..5000)
+        .map(|id| Intent {
+            id,
+            targets: vec![Target::Namespace],
+        })
+        .collect();
+    store.hold_intents(&intents, AMPLE).await.unwrap();
+    store
+        .clear_intents(&Vec::from_iter(0..5000), AMPLE)
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn intents_are_kept_on_a_full_server() {
+    let server = Server::with("maxmemory 1\nmaxmemory-policy noeviction");
+    let store = patient(&server.url()).connect().await.unwrap();
+    let intents = [Intent {
+        id: 1,
+        targets: vec![Target::Namespace],
+    }];
+    store.hold_intents(&intents, AMPLE).await.unwrap();
+    eventually("it is overdue", async || {
+        store.take_intents(AMPLE).await.unwrap() == intents
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn credentials_are_fetched_for_each_connection() {
+    let (server, db) = (
+        Server::with("user cache on >secret0 ~* +@all"),
+        Db::default(),
+    );
+    let version = Arc::new(AtomicU32::new(0));
+    let current = Arc::clone(&version);
+    let provider = move || {
+        let version = current.load(SeqCst);
+        async move {
+            assert_ne!(version, 1, "a provider panics, as this test intends");
+            match version {
+                2 => Err(io::Error::other("no token")),
+                _ => Ok(("cache".into(), format!("secret{version}"))),
+            }
+        }
+    };
+    let app = App::start(patient(&server.url()).credentials(provider.clone()), &db).await;
+    for (broken, cause) in [
+        (1, "panicked"),
+        (2, "no token"),
+        (3, "refused the user name or password"),
+    ] {
+        version.store(broken, SeqCst);
+        server.run(&[
+            "ACL",
+            "SETUSER",
+            "cache",
+            "resetpass",
+            &format!(">secret{}", 10 * broken),
+        ]);
+        server.run(&["CLIENT", "KILL", "USER", "cache"]);
+        eventually(cause, async || {
+            let invalidated = app.instance.scope(cache_core::invalidate_tag("any")).await;
+            invalidated.is_err_and(|error| error.to_string().contains(cause))
+        })
+        .await;
+        version.store(10 * broken, SeqCst);
+        app.recovers().await;
+    }
+
+    version.store(3, SeqCst);
+    assert_refused(
+        patient(&server.url()).credentials(provider.clone()),
+        "refused the user",
+    )
+    .await;
+    let with_login = server.url().replace("://", "://cache:secret@");
+    assert_refused(patient(&with_login).credentials(provider), "leave out one").await;
+}
+
+#[tokio::test]
+async fn install_names_a_command_that_invalidations_lack() {
+    for command in [
+        "DEL",
+        "XADD",
+        "XTRIM",
+        "XRANGE",
+        "XREVRANGE",
+        "XREAD",
+        "EVAL",
+        "EVALSHA",
+    ] {
+        let server = Server::with(&format!("user cache on >secret ~* +@all -{command}"));
+        let url = server.url().replace("://", "://cache:secret@");
+        assert_refused(patient(&url), &format!("{command} fails")).await;
+    }
+    // As on Garnet.
+    let server = Server::with("rename-command XREAD \"\"");
+    assert_refused(patient(&server.url()), "XREAD fails: Redis does not know").await;
+}
+
+#[tokio::test]
+async fn the_log_works_without_xlen() {
+    works(patient(
+        &Server::with("user default on nopass ~* +@all -xlen").url(),
+    ))
+    .await;
+}
+
+#[tokio::test]
+async fn health_is_degraded_for_as_long_as_commands_are_refused() {
+    let (server, db) = (Server::start(), Db::default());
+    let app = App::start(patient(&server.url()), &db).await;
+    let faults: [(&[&str], _, _); 3] = [
+        (&["ACL", "SETUSER", "default"], "-mget", "+mget"),
+        (&["ACL", "SETUSER", "default"], "-hset", "+hset"),
+        (&["CONFIG", "SET", "maxmemory"], "1", "0"),
+    ];
+    for (command, refusing, accepting) in faults {
+        server.run(&[command, &[refusing]].concat());
+        app.get(Tiers::L2, unused_id()).await;
+        // The instance tests the server by itself, each time with an XTRIM.
+        let tests = crate::app::calls(&server, "xtrim");
+        eventually("it has tested the server", async || {
+            assert_eq!(app.instance.health(), Health::Degraded);
+            crate::app::calls(&server, "xtrim") >= tests + 3
+        })
+        .await;
+        server.run(&[command, &[accepting]].concat());
+        eventually("it is healthy again", async || app.is_healthy()).await;
+    }
+}
+
+/// A slow machine only makes the commands rarer.
+#[tokio::test]
+async fn an_idle_instance_sends_few_commands() {
+    let (server, commands) = (Server::start(), Arc::new(AtomicUsize::new(0)));
+    let counted = Arc::clone(&commands);
+    let gateway = Gateway::to(server.port(), move |_| {
+        counted.fetch_add(1, SeqCst);
+        Ruling::Pass
+    });
+    let _app = App::start(
+        Builder::new(gateway.url(), "shop").time_budget(AMPLE),
+        &Db::default(),
+    )
+    .await;
+    let (before, started) = (commands.load(SeqCst), Instant::now());
+    eventually("it has sent some", async || {
+        commands.load(SeqCst) >= before + 40
+    })
+    .await;
+    assert!(
+        started.elapsed() > Duration::from_secs(5),
+        "{:?}",
+        started.elapsed()
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Kvrocks on the PATH, or named by KVROCKS"]
+async fn kvrocks_works() {
+    struct Kvrocks(Child);
+
+    impl Drop for Kvrocks {
+        fn drop(&mut self) {
+            let _ = self.0.kill();
+            let _ = self.0.wait();
+        }
+    }
+
+    let (port, dir) = (Port::reserve(), tempfile::tempdir().unwrap());
+    let mut command = Command::new(env::var("KVROCKS").unwrap_or_else(|_| "kvrocks".into()));
+    command
+        .args([
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            &port.number().to_string(),
+            "--dir",
+        ])
+        .arg(dir.path());
+    let _server = Kvrocks(command.stdout(Stdio::null()).spawn().unwrap());
+    wait_until("it listens", || {
+        TcpStream::connect(("127.0.0.1", port.number())).is_ok()
+    });
+    keeps_the_contract(&format!("redis://127.0.0.1:{}", port.number())).await;
+}
