@@ -105,6 +105,13 @@ async fn main() {
         .await;
         measure("L2 reads on three shards", scale, 10_000, shares).await;
     }
+    measure(
+        "`write_through` at 70 ms a round trip",
+        1,
+        20,
+        distant_writes,
+    )
+    .await;
     println!("\nThe rate of an L2 hit is in `cargo bench -p benches --bench l2`.");
 }
 
@@ -315,6 +322,28 @@ async fn shares(count: u64) -> String {
     cells(format!(
         "one shard does {:.0}% of the key lookups",
         100.0 * share
+    ))
+}
+
+async fn distant_writes(count: u64) -> String {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port());
+    let (writer, reader) = (
+        start(hasty(&proxy.url())).await,
+        start(hasty(&server.url())).await,
+    );
+    proxy.delay(Duration::from_millis(70));
+    let write = |id| async move {
+        row_cache()
+            .write_through(&id, async { String::new() })
+            .await
+    };
+    for id in 0..count {
+        burst(&writer, id..id + 1, write).await;
+    }
+    cells(format!(
+        "{} are not stored",
+        read_rows(&reader, 0..count).await
     ))
 }
 

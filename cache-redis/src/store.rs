@@ -115,6 +115,10 @@ impl L2 for Store {
         self.namespace.router.is_healthy()
     }
 
+    fn is_reachable(&self) -> bool {
+        self.namespace.router.is_available()
+    }
+
     fn journal(&self, name: &str) -> Arc<dyn l2::Journal> {
         Arc::new(Journal {
             namespace: Arc::clone(&self.namespace),

@@ -49,9 +49,14 @@ impl Gateway {
         }
     }
 
+    /// Its TCP port.
+    pub fn port(&self) -> u16 {
+        self.port.number()
+    }
+
     /// `redis://127.0.0.1:<port>`.
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port.number())
+        format!("redis://127.0.0.1:{}", self.port())
     }
 }
 

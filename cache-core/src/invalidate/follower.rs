@@ -211,15 +211,16 @@ impl Follower {
                     let is_last = pause.deadline() >= longest;
                     tokio::select! {
                         biased;
-                        () = self.until(|| is_reached() || !self.is_following()) => return,
+                        () = self.until(|| is_reached() || !self.is_following()) => return Duration::ZERO,
                         () = pause => {}
                     }
                     if is_last || self.position() == before {
-                        return;
+                        return limit;
                     }
                 }
             };
-            client.spend(budget, wait).await;
+            let stalled = client.spend(budget, wait).await;
+            budget.charge(stalled.unwrap_or_default());
         }
         is_reached()
     }

@@ -49,7 +49,7 @@ impl Invalidator {
         let sender = self.client().map(|client| self.sender(client));
         // The outbox first: a read that the marks below miss then keeps away from L2.
         if let Some(Sender { client, .. }) = &sender {
-            let is_outage = !self.follower.is_following() || !client.l2.is_healthy();
+            let is_outage = !self.follower.is_following() || !client.l2.is_reachable();
             self.outbox.add(&targets, is_outage);
         }
         let outgoing = Outgoing { sender, targets };

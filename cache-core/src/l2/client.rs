@@ -21,6 +21,13 @@ pub(crate) struct Budget {
     waited: Duration,
 }
 
+impl Budget {
+    /// Blames the store for a wait that it did not see, such as one for the log.
+    pub fn charge(&mut self, time: Duration) {
+        self.spent = self.waited.min(self.spent + time);
+    }
+}
+
 /// A request on behalf of a call.
 pub(crate) struct Operation<'a> {
     name: &'static str,

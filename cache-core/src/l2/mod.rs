@@ -107,6 +107,11 @@ pub trait L2: Send + Sync + 'static {
     /// Whether every part of the store answers, and accepts its commands.
     fn is_healthy(&self) -> bool;
 
+    /// Whether every part of the store answers, if only to refuse.
+    fn is_reachable(&self) -> bool {
+        self.is_healthy()
+    }
+
     /// The journal of the write-behind buffer with this name.
     fn journal(&self, name: &str) -> Arc<dyn Journal>;
 }

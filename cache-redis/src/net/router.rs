@@ -276,6 +276,10 @@ impl Router {
         self.context.is_cluster.load(Relaxed)
     }
 
+    pub fn is_available(&self) -> bool {
+        self.layout.read().is_available()
+    }
+
     pub fn is_healthy(&self) -> bool {
         let layout = self.layout.read();
         layout.is_available() && !layout.nodes.iter().any(|node| node.status.is_refusing())

@@ -16,7 +16,7 @@ use testkit::{Gateway, Proxy, Ruling, Server, conformance::claim, eventually};
 use tokio::task::yield_now;
 
 use crate::{
-    app::{AMPLE, App, Db, Tiers, calls, patient},
+    app::{AMPLE, App, By, Db, Tiers, calls, patient},
     store::address,
 };
 
@@ -173,4 +173,28 @@ async fn renewals_share_scripts() {
             .eq((0..1000).map(|id| id % 2 == 0))
     );
     assert_eq!(calls(&server, "evalsha") - scripts, 4);
+}
+
+#[tokio::test]
+async fn a_burst_of_invalidations_touches_nothing_else_even_on_a_full_server() {
+    let (server, db) = (Server::start(), Db::default());
+    let (a, b) = App::pair(patient(&server.url()), &db).await;
+    let others = async || (a.get(Tiers::L2, 1).await, b.get(Tiers::L1, 2).await);
+    others().await;
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    a.get(Tiers::L2, 3).await;
+    assert!(!a.is_healthy());
+    let invalidate = |id| {
+        let a = a.clone();
+        tokio::spawn(async move { a.invalidate(Tiers::Both, By::Key, id).await.unwrap() })
+    };
+    assert!(
+        join_all((0..12_000).map(invalidate))
+            .await
+            .iter()
+            .all(Result::is_ok)
+    );
+    a.is_heard_by(&b).await;
+    others().await;
+    assert_eq!((db.loads(1), db.loads(2)), (1, 1));
 }

@@ -17,10 +17,10 @@ use cache_core::{
     l2::{Address, Check, Intent, Snapshot, Target},
 };
 use cache_redis::Builder;
-use testkit::{Gateway, Port, Ruling, Server, conformance, eventually, wait_until};
+use testkit::{Gateway, Port, Proxy, Ruling, Server, conformance, eventually, wait_until};
 
 use crate::{
-    app::{AMPLE, App, Db, Tiers, patient, unused_id, works},
+    app::{AMPLE, App, By, Db, Tiers, patient, unused_id, works},
     install::assert_refused,
 };
 
@@ -119,6 +119,34 @@ async fn no_request_has_over_3999_arguments() {
         .clear_intents(&Vec::from_iter(0..5000), AMPLE)
         .await
         .unwrap();
+}
+
+#[tokio::test]
+async fn an_invalidation_that_is_always_refused_blocks_no_other() {
+    let (server, db) = (Server::start(), Db::default());
+    let gateway = Gateway::to(server.port(), |words| {
+        match words.iter().any(|word| word == "row:7") {
+            true => Ruling::Refuse("ERR not this one"),
+            false => Ruling::Pass,
+        }
+    });
+    let proxy = Proxy::to(gateway.port());
+    let writer = App::start(patient(&proxy.url()), &db).await;
+    let reader = App::start(patient(&server.url()), &db).await;
+    proxy.cut();
+    for id in 0..50 {
+        reader.get(Tiers::Both, id).await;
+        db.update(id);
+        writer
+            .invalidate(Tiers::Both, By::Tag, id)
+            .await
+            .unwrap_err();
+    }
+    proxy.heal();
+    for id in (0..50).filter(|&id| id != 7) {
+        reader.comes_to_see(Tiers::Both, id, 1).await;
+    }
+    assert!(!writer.is_healthy());
 }
 
 #[tokio::test]

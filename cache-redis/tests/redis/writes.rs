@@ -2,7 +2,7 @@
 
 use cache_core::cached;
 use futures_util::future::join_all;
-use testkit::{Server, eventually};
+use testkit::{Proxy, Server, eventually};
 use tokio::task::yield_now;
 
 use crate::app::{App, Db, patient};
@@ -40,6 +40,29 @@ async fn a_lone_write_is_cached_for_all_and_succeeds_without_redis() {
 
     server.kill();
     assert_eq!((write(&a, &db, 1, [0, 0]).await, read(&a).await), (2, 2));
+}
+
+/// One or two come before the write and two after it, and each side has a time budget of its own.
+#[tokio::test]
+async fn a_write_takes_three_round_trips_once_its_versions_are_known() {
+    let (server, db) = (Server::start(), Db::default());
+    let proxy = Proxy::to(server.port());
+    let (a, b) = App::pair(patient(&proxy.url()), &db).await;
+    // A writer's first guess at the namespace's and the function's version may be wrong.
+    for (writer, reader, round_trips) in [(&a, &b, 4), (&a, &b, 3), (&b, &a, 4), (&b, &a, 3)] {
+        proxy.count("::row(");
+        let value = write(writer, &db, 1, [0, 0]).await;
+        assert!(
+            (3..=round_trips).contains(&proxy.round_trips()),
+            "{}",
+            proxy.round_trips()
+        );
+        eventually("the write is seen", async || {
+            reader.instance.scope(row(&db, 1)).await == value
+        })
+        .await;
+    }
+    assert_eq!(db.loads(1), 0);
 }
 
 #[tokio::test]
