@@ -16,7 +16,7 @@ tests:
         eval_time: 9m
         exp_alerts:
           - exp_labels: { severity: warning, instance: down, state: connected }
-            exp_annotations: { summary: "down has lost all or part of Redis, so the origin takes more load" }
+            exp_annotations: { summary: "down has lost all or part of Redis, or Redis refuses its commands, so the origin takes more load" }
       - alertname: CacheInvalidationsStuck
         eval_time: 9m
         exp_alerts:

@@ -3,12 +3,13 @@ groups:
   - name: cache
     rules:
       - alert: CacheRedisUnhealthy
-        # The share of time, so that a link that keeps dropping is caught too.
+        # The share of time, so that a link that keeps dropping is caught too. A server that refuses
+        # commands is "degraded", so it counts as well.
         expr: avg_over_time(cache_l2_state{state="connected"}[2m]) < 0.5
         for: 1m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} has lost all or part of Redis, so the origin takes more load"
+          summary: "{{ $labels.instance }} has lost all or part of Redis, or Redis refuses its commands, so the origin takes more load"
 
       - alert: CacheInvalidationsStuck
         expr: cache_invalidations_pending > 0 and on (job, instance) cache_l2_state{state="connected"} == 0
