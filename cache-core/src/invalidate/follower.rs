@@ -66,6 +66,7 @@ impl Invalidator {
             };
             let Some(this) = this.upgrade() else { return };
             this.hear(&page, after.is_some());
+            this.dependencies.history.confirm_epoch(order);
             if page.caught_up {
                 this.trust.heard_at(sent);
                 follower.heard_through.fetch_max(order, SeqCst);
@@ -85,8 +86,10 @@ impl Invalidator {
             if had_position {
                 tracing::warn!("invalidations may have been missed; dropping L1");
             }
-            self.forget_entries();
+            // In this order: a flight that begins in between must not be vouched for by a history
+            // that lacks what was missed.
             self.dependencies.history.restart_at(page.position);
+            self.forget_entries();
         }
         if page.continuity == Continuity::Suspect {
             self.invalidate_once(Invalidation::from_iter([Target::Namespace]))
@@ -105,10 +108,12 @@ impl Invalidator {
             self.dependencies
                 .history
                 .logged(slice::from_ref(&message.target), at);
-            // This instance's own were in force before they were sent.
+            // This instance's own were in force before they were sent, except for announcements.
             if message.origin != Some(self.origin) {
                 self.apply(&message.target, &Removal::ById);
                 self.counters.received(message.at);
+            } else if self.announcing.has(&message.target) {
+                self.invalidate_dependents(&message.target);
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Invalidations: putting them in force here, sending them, and hearing those of other instances.
 
+mod announce;
 mod apply;
 mod follower;
 mod intents;
@@ -17,7 +18,7 @@ pub(crate) use invalidation::Invalidation;
 pub(crate) use outbox::Outbox;
 pub use sender::Reach;
 
-use self::{intents::Intents, registry::Registry, repeats::Repeats};
+use self::{announce::Announcing, intents::Intents, registry::Registry, repeats::Repeats};
 use crate::{
     base::{clock::Clock, error::Error, random::Random, tasks::Tasks},
     l1::{Dependencies, Trust},
@@ -48,6 +49,7 @@ pub(crate) struct Invalidator {
     pub follower: Arc<Follower>,
     pub repeats: Repeats,
     intents: Intents,
+    announcing: Announcing,
     clock: Clock,
     random: Random,
     client: OnceLock<Arc<Client>>,
@@ -70,6 +72,7 @@ impl Invalidator {
             clock,
             client: OnceLock::new(),
             intents: Intents::default(),
+            announcing: Announcing::default(),
             origin: random.token(),
             random,
             counters: counters.clone(),

@@ -60,17 +60,6 @@ impl Invalidator {
         outgoing
     }
 
-    /// Invalidates what was built from these keys, whose new entries stay here and in L2.
-    pub async fn announce(&self, keys: &[Target], budget: &mut Budget) -> Result<(), Error> {
-        if let Some(client) = self.client() {
-            // It deletes no entry, so it ends nothing that waits in the outbox.
-            self.sender(client).publish(keys, keys, 0, budget).await?;
-        }
-        // Only now: until L2 had it, a dependent could have come back from there.
-        keys.iter().for_each(|key| self.invalidate_dependents(key));
-        Ok(())
-    }
-
     pub(super) fn sender(&self, client: &Arc<Client>) -> Sender {
         Sender {
             client: client.clone(),
@@ -173,7 +162,7 @@ impl Sender {
     }
 
     /// Appends `targets` to the log, and then takes those that are `done` out of the outbox.
-    async fn publish(
+    pub(super) async fn publish(
         &self,
         targets: &[Target],
         done: &[Target],

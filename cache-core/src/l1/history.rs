@@ -36,8 +36,9 @@ struct State {
     forgotten: Moment,
     /// That of the indexes. `None` until the log has been read.
     epoch: Option<u64>,
-    /// An invalidation of our own, in an epoch that the follower has yet to reach.
-    ahead: Option<Position>,
+    /// By epoch, the last invalidation of our own in one that the follower is not in. Until it is
+    /// clear which of the two epochs is over, the log vouches for nothing.
+    elsewhere: IntMap<u64, Moment>,
 }
 
 #[derive(Default)]
@@ -73,10 +74,9 @@ impl History {
     pub fn logged(&self, names: &[Target], at: Position) {
         let mut state = self.state.lock();
         if state.epoch != Some(at.epoch) {
-            state.ahead = Some(at)
-                .filter(|at| !state.is_ahead_of(*at))
-                .or(state.ahead);
-            return;
+            let (order, index) = (next_in_order(), at.index);
+            let last = state.elsewhere.entry(at.epoch).or_default();
+            return last.advance(Moment { order, index });
         }
         for name in names {
             self.note(
@@ -93,10 +93,8 @@ impl History {
     /// Forgets the log up to `at`, from where it is followed without a gap.
     pub fn restart_at(&self, at: Position) {
         let mut state = self.state.lock();
-        let index = match state.ahead.filter(|_| state.is_ahead_of(at)) {
-            Some(ahead) => ahead.index,
-            None => at.index,
-        };
+        let ahead = state.elsewhere.remove(&at.epoch).unwrap_or_default();
+        let index = at.index.max(ahead.index);
         let is_same_epoch = state.epoch == Some(at.epoch);
         let latest = state.newer.latest.index.max(state.older.latest.index);
         let index = if is_same_epoch {
@@ -110,8 +108,15 @@ impl History {
                 index,
             },
             epoch: Some(at.epoch),
+            elsewhere: mem::take(&mut state.elsewhere),
             ..State::default()
         };
+    }
+
+    /// Notes that the follower's epoch was the store's at some moment after this place in order.
+    pub fn confirm_epoch(&self, order: u64) {
+        let elsewhere = &mut self.state.lock().elsewhere;
+        elsewhere.retain(|_, last| last.order > order);
     }
 
     fn note(&self, state: &mut State, name: &Target, moment: Moment) {
@@ -141,7 +146,7 @@ impl History {
     /// `None` if that is not known.
     pub fn is_any_logged_after(&self, names: &[Target], at: Position) -> Option<bool> {
         let state = self.state.lock();
-        if state.epoch != Some(at.epoch) {
+        if state.epoch != Some(at.epoch) || !state.elsewhere.is_empty() {
             return None;
         }
         let is_after = |name| state.last(self.hasher.hash_one(name)).index > at.index;
@@ -159,10 +164,5 @@ impl State {
             .flatten()
             .for_each(|moment| last.advance(*moment));
         last
-    }
-
-    fn is_ahead_of(&self, at: Position) -> bool {
-        self.ahead
-            .is_some_and(|ahead| ahead.epoch == at.epoch && ahead.index > at.index)
     }
 }

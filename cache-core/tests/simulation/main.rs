@@ -9,6 +9,7 @@
 
 mod batch;
 mod check;
+mod commits;
 mod history;
 mod node;
 mod plan;

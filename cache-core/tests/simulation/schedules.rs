@@ -139,7 +139,7 @@ async fn a_batch_that_used_the_only_permit_still_refreshes() {
     assert_eq!(limited_cache().peek(&0), Some(Ok(Some(2))));
 }
 
-async fn join(store: &Store) -> (Instance, Arc<Link>) {
+pub async fn join(store: &Store) -> (Instance, Arc<Link>) {
     let (instance, link) = (Instance::for_test(), store.link());
     let attached = instance.attach(link.clone(), Settings::default());
     attached.await.unwrap();

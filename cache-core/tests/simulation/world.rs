@@ -240,6 +240,7 @@ impl Driver {
                     stall: pick(rng, &[0.0, 0.05, 0.3]),
                     stall_time: millis(pick(rng, &[200, LONGEST_STALL])),
                     item_failure: pick(rng, &[0.0, 0.0, 0.2]),
+                    late: None,
                 };
                 self.hosts[host].link.set_faults(faults);
                 format!("node {}: {faults:?}", self.hosts[host].node.id)

@@ -34,6 +34,19 @@ pub struct Faults {
     pub stall_time: Duration,
     /// The chance that one item of a request fails alone, as on a dead shard.
     pub item_failure: f64,
+    /// Replies to this kind of request take this much longer, as on a connection of their own.
+    pub late: Option<(Request, Duration)>,
+}
+
+/// See [`Faults::late`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// [`L2::read`].
+    Read,
+    /// [`L2::publish`].
+    Publish,
+    /// [`L2::follow`].
+    Follow,
 }
 
 /// See [`Faults::wire`].
@@ -89,6 +102,16 @@ impl Link {
             sleep(Duration::from_millis(millis)).await;
         }
         arrives
+    }
+
+    /// Holds back a reply, if its kind was late when the request was sent.
+    async fn hold_back<T>(&self, kind: Request, reply: impl Future<Output = T>) -> T {
+        let late = self.faults.lock().late.filter(|(late, _)| *late == kind);
+        let reply = reply.await;
+        if let Some((_, pause)) = late {
+            sleep(pause).await;
+        }
+        reply
     }
 
     /// Runs `request` at the server, in a task that outlives a sender who gives up.
@@ -153,10 +176,10 @@ impl L2 for Link {
         check: Check,
         limit: Duration,
     ) -> Replies<Snapshot> {
-        self.call_each(addresses.to_vec(), limit, move |state, address| {
+        let reply = self.call_each(addresses.to_vec(), limit, move |state, address| {
             state.read(&address, check)
-        })
-        .await
+        });
+        self.hold_back(Request::Read, reply).await
     }
 
     async fn claim(&self, claims: &[Claim<'_>], limit: Duration) -> Replies<Claimed> {
@@ -191,7 +214,8 @@ impl L2 for Link {
             log_changed.notify_waiters();
             state.log_end()
         };
-        self.call(limit, step).await
+        self.hold_back(Request::Publish, self.call(limit, step))
+            .await
     }
 
     async fn follow(&self, after: Option<Position>) -> Result<LogPage, Error> {
@@ -204,7 +228,8 @@ impl L2 for Link {
             }
             read()
         };
-        self.exchange(DEFAULT_LIMIT, request).await
+        self.hold_back(Request::Follow, self.exchange(DEFAULT_LIMIT, request))
+            .await
     }
 
     async fn log_end(&self, limit: Duration) -> Result<Position, Error> {

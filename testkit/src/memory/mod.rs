@@ -10,7 +10,7 @@ mod state;
 
 use std::sync::Arc;
 
-pub use link::{Faults, Link, Wire};
+pub use link::{Faults, Link, Request, Wire};
 use parking_lot::Mutex;
 use state::{Data, State};
 use tokio::sync::Notify;

@@ -1,0 +1,77 @@
+//! Races between the log and a value with dependencies, written out.
+
+use std::time::Duration;
+
+use cache_core::{Builder, Cache, Instance};
+use testkit::memory::{Faults, Link, Request, Store};
+use tokio::time::sleep;
+
+use crate::{plan::millis, schedules::join};
+
+/// `outer` is built from `inner`.
+struct Pair {
+    inner: Cache<u8, u8>,
+    outer: Cache<u8, u8>,
+}
+
+impl Pair {
+    fn on(instance: &Instance) -> Self {
+        let _entered = instance.enter();
+        let build = |name| Builder::new(name, Duration::from_secs(60)).build().unwrap();
+        Self {
+            inner: build("inner"),
+            outer: build("outer"),
+        }
+    }
+
+    /// The origin has `row`, and the outer load goes on for `rest` milliseconds after its call.
+    async fn read(&self, key: u8, row: u8, rest: u64) -> u8 {
+        let load = async || {
+            let value = self.inner.get_or_load(&key, || async { row }).await;
+            sleep(millis(rest)).await;
+            value
+        };
+        self.outer.get_or_load(&key, load).await
+    }
+}
+
+fn make_late(link: &Link, request: Request, by: u64) {
+    link.set_faults(Faults {
+        late: Some((request, millis(by))),
+        ..Faults::default()
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_commits_while_a_replacement_is_announced_stores_nothing() {
+    let (instance, link) = join(&Store::new(1)).await;
+    let pair = Pair::on(&instance);
+    make_late(&link, Request::Publish, 100);
+    let write = async {
+        sleep(millis(10)).await;
+        pair.inner.write_through(&0, async { 2 }).await
+    };
+    assert_eq!(tokio::join!(biased; pair.read(0, 1, 50), write), (1, 2));
+    assert_eq!(pair.read(0, 2, 0).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_of_an_old_epoch_does_not_vouch_against_an_invalidation_in_the_new_one() {
+    let store = Store::new(1);
+    let ((instance, link), (other, _)) = (join(&store).await, join(&store).await);
+    let pair = Pair::on(&instance);
+    // From its first value with dependencies on, a cache lets the log vouch.
+    pair.read(1, 1, 0).await;
+    Pair::on(&other).read(0, 1, 0).await;
+    make_late(&link, Request::Follow, 600);
+    sleep(millis(300)).await;
+
+    make_late(&link, Request::Read, 100);
+    let meanwhile = async {
+        sleep(millis(10)).await;
+        store.roll_back(&store.back_up());
+        pair.inner.invalidate(&0).await.unwrap();
+        pair.read(0, 2, 0).await
+    };
+    assert_eq!(tokio::join!(biased; pair.read(0, 2, 0), meanwhile).1, 2);
+}
