@@ -69,3 +69,15 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, buffer: stuck }
             exp_annotations: { summary: The buffer stuck keeps failing to deliver its updates }
+
+  - name: The switch
+    interval: 1m
+    input_series:
+      - { series: 'cache_enabled{instance="forgotten"}', values: 1 0x40 }
+      - { series: 'cache_enabled{instance="briefly"}', values: 1x20 0x20 }
+    alert_rule_test:
+      - alertname: CacheSwitchedOff
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: forgotten }
+            exp_annotations: { summary: "The cache of forgotten is still switched off, so every call goes to the origin" }

@@ -41,3 +41,10 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The buffer {{ $labels.buffer }} keeps failing to deliver its updates"
+
+      - alert: CacheSwitchedOff
+        expr: cache_enabled == 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The cache of {{ $labels.instance }} is still switched off, so every call goes to the origin"

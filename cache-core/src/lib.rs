@@ -26,7 +26,8 @@
 //! | Test, or skip the cache | [`Instance`], [`bypass`] |
 //! | See what it does | [`Stats`], [`Instance::report`], [`Instance::health`] |
 //!
-//! The cargo feature `bincode` adds that [`Codec`].
+//! The cargo feature `bincode` adds that [`Codec`], and `opentelemetry` adds
+//! `export_to_opentelemetry`.
 //!
 //! The API follows semantic versioning, except for [`l2`] and [`Instance::attach`]. They are the
 //! protocol between this crate and a store, and may change in any release, so a crate that
@@ -73,5 +74,7 @@ pub use codec::Codec;
 pub use config::shape;
 pub use invalidate::{Health, Reach};
 pub use load::Observed;
+#[cfg(feature = "opentelemetry")]
+pub use stats::export_to_opentelemetry;
 pub use stats::{Report, Staleness, Stats, TooFewSamples};
 pub use write_behind::{Updates, WriteBehind, WriteBehindBuilder};

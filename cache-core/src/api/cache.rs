@@ -6,12 +6,12 @@ use crate::{
     base::{
         error::Error,
         key::{AnyKey, AsKey, Key},
-        runtime::block_on,
     },
     config::shape::{Convert, Shape},
     invalidate::{Invalidation, Reach},
     load::{
         AnyCache, Call, KeyCheck, Lookup, Miss, Turn, TypedCache,
+        context::block_on,
         context::{self, Context},
     },
     stats::Stats,

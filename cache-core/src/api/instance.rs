@@ -5,7 +5,7 @@ use std::{
     collections::HashMap,
     fmt,
     marker::PhantomData,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -18,10 +18,10 @@ use crate::{
         Config,
         shape::{Convert, Shape},
     },
-    invalidate::{Health, Invalidator},
-    l2::{Client, L2, Leases, Settings},
+    invalidate::{Health, Invalidation, Invalidator, Reach},
+    l2::{Client, L2, Leases, Settings, Target},
     load::{
-        Services, Turn, TypedCache,
+        Services, Turn, TypedCache, bound,
         context::{self, AnyInstance, Context},
     },
     stats::Report,
@@ -82,16 +82,41 @@ impl Instance {
         Self::with(Clock::for_test(), Random::seeded(seed))
     }
 
-    /// The instance that was [entered](Self::enter), or else the process's default.
+    /// The instance that was [entered](Self::enter), or else the one that is
+    /// [bound](Self::bind_runtime) to this runtime, or else the process's default.
     pub fn current() -> Self {
         let entered = context::instance().and_then(|inner| inner.downcast().ok());
         entered.map_or_else(|| Self::global().clone(), Self)
     }
 
     /// Makes this the current instance on this thread, until the guard is dropped. That suits a
-    /// `#[tokio::test]`; on a runtime with several threads use [`scope`](Self::scope).
+    /// `#[tokio::test]`; on a runtime with several threads use [`bind_runtime`](Self::bind_runtime).
     pub fn enter(&self) -> Entered {
         Entered(set_instance(Some(self.0.clone())), PhantomData)
+    }
+
+    /// Makes this the current instance in all tasks of the caller's tokio runtime, `spawn_blocking`
+    /// included, until that runtime shuts down. It isolates a test that starts a server:
+    ///
+    /// ```
+    /// # #[cache_core::cached(ttl = 600)] async fn price(id: u64) -> u32 { 3 }
+    /// # #[tokio::main] async fn main() {
+    /// cache_core::Instance::for_test().bind_runtime();
+    ///
+    /// tokio::spawn(price(5)).await.unwrap();
+    /// assert_eq!(price_cache().peek(&5), Some(3));
+    /// # }
+    /// ```
+    ///
+    /// [`enter`](Self::enter), [`scope`](Self::scope) and a later binding take precedence. A thread
+    /// from `std::thread::spawn` is outside the runtime. While any runtime is bound, every hit in
+    /// the process is slower, so keep this to tests.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn bind_runtime(&self) {
+        bound::bind(&tokio::runtime::Handle::current(), self.0.clone());
     }
 
     /// Makes this the current instance while `future` is polled. Refreshes inherit it, but tasks
@@ -131,6 +156,7 @@ impl Instance {
     /// that has lately had the fewest hits for each of its bytes gives way first.
     pub fn set_memory_limit(&self, bytes: u64) {
         self.services().memory.set_limit(bytes);
+        self.report_memory_limit();
     }
 
     /// With `false`, every call runs its body, and nothing is shared or stored. Use it to rule the
@@ -169,6 +195,13 @@ impl Instance {
         invalidator.spawn(leases.clone().renew_and_release(client.clone()));
         invalidator.first_contact(&client).await;
         Ok(())
+    }
+
+    /// Invalidates by the names that the log uses. It belongs to [`l2`](crate::l2), and is for tools.
+    #[doc(hidden)]
+    pub async fn invalidate_targets(&self, targets: Vec<Target>) -> Result<Reach, Error> {
+        let invalidation = Invalidation::from_iter(targets).without_repeats();
+        self.invalidator().invalidate(invalidation).send().await
     }
 
     pub(crate) fn global() -> &'static Self {
@@ -230,10 +263,20 @@ impl Instance {
             clock,
             random,
         };
-        Self(Arc::new(Inner {
+        let instance = Self(Arc::new(Inner {
             services,
             caches: RwLock::default(),
-        }))
+        }));
+        instance.report_memory_limit();
+        instance
+    }
+
+    fn report_memory_limit(&self) {
+        let limit = self.services().memory.limit();
+        self.invalidator()
+            .counters
+            .memory_limit
+            .store(limit, Relaxed);
     }
 }
 

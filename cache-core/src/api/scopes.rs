@@ -1,6 +1,6 @@
 //! Functions that change how the cached calls inside a future behave.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -10,7 +10,7 @@ use crate::{
     l2::{Budget, Target},
     load::{
         Observed, Observer,
-        context::{Context, scoped},
+        context::{self, Context, scoped},
     },
 };
 
@@ -67,7 +67,10 @@ pub fn untracked<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
 /// }
 /// ```
 pub fn propagate<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
-    let carried = Context::current();
+    let carried = Context {
+        instance: context::instance(),
+        ..Context::current()
+    };
     scoped(
         move |context| context.clone_from(&carried),
         future.into_future(),
@@ -90,6 +93,9 @@ pub async fn consistent<F: IntoFuture>(future: F) -> F::Output {
         }
         None => true,
     };
+    if !is_confirmed {
+        invalidator.counters.unconfirmed.fetch_add(1, Relaxed);
+    }
     scoped(
         |context| context.is_unconfirmed = !is_confirmed,
         future.into_future(),

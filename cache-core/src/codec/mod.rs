@@ -10,6 +10,7 @@ mod digest;
 mod format;
 mod guard;
 pub(crate) mod journal;
+pub(crate) mod json;
 mod reader;
 mod size;
 #[cfg(test)]

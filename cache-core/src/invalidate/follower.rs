@@ -84,6 +84,7 @@ impl Invalidator {
     fn hear(&self, page: &LogPage, had_position: bool) {
         if page.continuity != Continuity::Unbroken {
             if had_position {
+                self.counters.gaps.fetch_add(1, SeqCst);
                 tracing::warn!("invalidations may have been missed; dropping L1");
             }
             // In this order: a flight that begins in between must not be vouched for by a history

@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -134,6 +134,9 @@ impl Invalidator {
             for intent in overdue {
                 // Our own is overdue if we were cut off. Its write invalidates when it ends.
                 let is_ours = self.intents.0.lock().contains_key(&intent.id);
+                self.counters
+                    .orphaned_writes
+                    .fetch_add((!is_ours).into(), Relaxed);
                 let _held = (!is_ours).then(|| self.adopt(&intent));
                 self.invalidate_in_doubt(Invalidation::from_iter(intent.targets))
                     .send_behind();

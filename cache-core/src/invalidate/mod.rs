@@ -55,7 +55,7 @@ pub(crate) struct Invalidator {
     client: OnceLock<Arc<Client>>,
     /// Tells this instance's messages in the log from others'.
     origin: u64,
-    counters: Arc<InstanceCounters>,
+    pub counters: Arc<InstanceCounters>,
     tasks: Tasks,
 }
 
@@ -138,7 +138,12 @@ impl Invalidator {
             Health::Degraded => Some("degraded"),
             Health::Disconnected => Some("disconnected"),
         };
-        self.counters
-            .publish(InstanceStats::new(state, self.outbox.len()));
+        let stats = InstanceStats {
+            state,
+            pending: self.outbox.len(),
+            is_enabled: self.trust.is_enabled(),
+            counters: self.counters.clone(),
+        };
+        stats.publish();
     }
 }

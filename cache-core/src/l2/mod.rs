@@ -15,6 +15,7 @@
 mod client;
 pub(crate) mod entry;
 pub mod format;
+pub mod inspect;
 mod journal;
 mod lease;
 mod leases;

@@ -8,8 +8,8 @@ use std::{
     task::{self, Poll},
 };
 
-use super::observer::Observer;
-use crate::l1::Load;
+use super::{bound, observer::Observer};
+use crate::{base::runtime, l1::Load};
 
 /// An instance, whose type belongs to a layer above.
 pub(crate) type AnyInstance = Arc<dyn Any + Send + Sync>;
@@ -38,9 +38,10 @@ thread_local! {
     static CONTEXT: RefCell<Option<Context>> = const { RefCell::new(None) };
 }
 
+/// If not, the caller is on the default instance.
 #[inline]
-pub(crate) fn has_instance() -> bool {
-    FLAGS.get() & HAS_INSTANCE != 0
+pub(crate) fn may_have_instance() -> bool {
+    (FLAGS.get() & HAS_INSTANCE != 0) | bound::is_any()
 }
 
 /// Whether nothing but an instance is asked for.
@@ -50,7 +51,14 @@ pub(crate) fn is_plain() -> bool {
 }
 
 pub(crate) fn instance() -> Option<AnyInstance> {
-    read(|context| context.instance.clone())
+    read(|context| context.instance.clone()).or_else(bound::instance)
+}
+
+/// [`runtime::block_on`], which enters another runtime, with the instance of the caller's.
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    let _restore =
+        bound::is_any().then(|| Restore::after(&|context| context.instance = instance()));
+    runtime::block_on(future)
 }
 
 fn read<T: Default>(part: impl FnOnce(&Context) -> T) -> T {

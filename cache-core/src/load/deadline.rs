@@ -21,6 +21,7 @@ use crate::{
     },
     config::shape::Convert,
     l1::Entry,
+    stats::Counter,
 };
 
 #[derive(Clone)]
@@ -160,6 +161,7 @@ impl Read {
             .filter(|slot| slot.is_open())
             .zip(stand_ins)
         {
+            slot.count(cache, Counter::SoftTimeouts);
             // Its load has not begun, and would never if each caller gave up at this point.
             if !matches!(slot.state, State::Waiting(_)) {
                 let stuck_at = cache.config.options.stuck_at(now);
@@ -179,6 +181,9 @@ impl Read {
         self.audience.note_wait();
         self.dismiss_guests();
         let open: Vec<_> = self.slots.iter().map(Slot::is_open).collect();
+        for slot in self.slots.iter().filter(|slot| slot.is_open()) {
+            slot.count(&self.cache, Counter::Timeouts);
+        }
         if self.run.is_some() {
             // Waiters have deadlines of their own, so only `error_ttl` makes this theirs.
             let is_shared = self.cache.config.options.error_ttl.is_some();

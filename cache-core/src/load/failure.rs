@@ -3,6 +3,7 @@
 use std::mem;
 
 use super::{
+    cache::AnyCache,
     freshness::Job,
     read::{Mode, Read},
     slot::{Slot, State, Step},
@@ -64,7 +65,10 @@ impl Read {
         let slot = &mut self.slots[index];
         match (stand_in, failure.error) {
             (Some(entry), _) => slot.stand_in(entry),
-            (None, Some(error)) => slot.state = State::Done(Err(error)),
+            (None, Some(error)) => {
+                slot.count(&self.cache, Counter::SharedErrors);
+                slot.state = State::Done(Err(error));
+            }
             (None, None) => {
                 slot.failures = failure.count.max(slot.failures.saturating_add(1));
                 slot.state = State::New;
@@ -101,6 +105,13 @@ impl Read {
 }
 
 impl Slot {
+    /// Counts something that happened to a call. Work behind a call has no outcome, and is no call.
+    pub(super) fn count(&self, cache: &AnyCache, counter: Counter) {
+        if self.outcome.is_some() {
+            cache.counters.add(counter);
+        }
+    }
+
     pub(super) fn stand_in(&mut self, entry: Entry) {
         self.outcome = self.outcome.map(|_| Outcome::StaleHit);
         self.state = State::Done(Ok(entry.into()));

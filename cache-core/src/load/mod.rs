@@ -4,6 +4,7 @@ mod background;
 mod backoff;
 mod batch;
 mod batch_types;
+pub(crate) mod bound;
 mod cache;
 mod call;
 pub(crate) mod context;

@@ -26,8 +26,7 @@ pub use self::{
 };
 pub use crate::{
     api::{Write, Writing},
-    base::runtime::block_on,
-    load::{BatchTypes, KeyCheck, Lookup, Turn},
+    load::{BatchTypes, KeyCheck, Lookup, Turn, context::block_on},
 };
 
 #[doc(hidden)]

@@ -204,7 +204,7 @@ impl<K: Key, S: Shape> CachedFn<K, S> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn lookup<Q: AsKey<K, M> + ?Sized, M>(&self, key: &Q) -> Lookup<S::Output> {
         match self.on_default_instance.get() {
-            Some(typed) if !context::has_instance() => typed.lookup(key),
+            Some(typed) if !context::may_have_instance() => typed.lookup(key),
             _ => self.open_and_lookup(key),
         }
     }
@@ -220,7 +220,7 @@ impl<K: Key, S: Shape> CachedFn<K, S> {
 
     /// The cache on the current instance.
     pub fn typed(&self) -> TypedCache<K, S> {
-        if context::has_instance() {
+        if context::instance().is_some() {
             return Instance::current().open(&self.config, self.convert);
         }
         let open = || Instance::global().open(&self.config, self.convert);

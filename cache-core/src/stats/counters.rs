@@ -10,17 +10,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use metrics::{Key, Label};
 use parking_lot::Mutex;
 
 use super::{
-    series::{METADATA, Published, with_recorder},
+    metrics::{INVALIDATION_LAG, L2_DURATION, LOAD_DURATION},
+    series::{Published, Timing},
     staleness::Audits,
 };
-
-pub(super) const LOAD_DURATION: &str = "cache_load_duration_seconds";
-pub(super) const L2_DURATION: &str = "cache_l2_duration_seconds";
-pub(super) const INVALIDATION_LAG: &str = "cache_invalidation_lag_seconds";
 
 /// How a call was answered.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,6 +46,9 @@ pub(crate) enum Counter {
     Refreshes,
     L2Errors,
     L2Refused,
+    Timeouts,
+    SoftTimeouts,
+    SharedErrors,
     Evictions,
 }
 
@@ -68,28 +67,18 @@ pub(crate) struct Counters {
     /// All other calls, and the hits of threads with higher numbers.
     shared: Requests,
     /// By [`Counter`]. Boxed, so that misses write far from what hits read.
-    others: Box<[AtomicU64; 6]>,
+    others: Box<[AtomicU64; Counter::Evictions as usize + 1]>,
     pub(super) name: Arc<str>,
     /// Calls that wait for a `max_loads` permit now.
     pub queued: AtomicU64,
     pub audits: Mutex<Audits>,
-    load_duration: Key,
-    l2_durations: [(&'static str, Key); 3],
+    load_duration: Timing,
+    l2_durations: [(&'static str, Timing); 3],
     pub(super) published: Mutex<Published>,
 }
 
 impl Counters {
     pub fn new(name: &Arc<str>) -> Self {
-        let cache = || Label::new("cache", name.clone());
-        let l2 = |operation| {
-            (
-                operation,
-                Key::from_parts(
-                    L2_DURATION,
-                    vec![cache(), Label::new("operation", operation)],
-                ),
-            )
-        };
         Self {
             by_thread: (0..*THREADS).map(|_| Requests::default()).collect(),
             shared: Requests::default(),
@@ -97,8 +86,8 @@ impl Counters {
             name: name.clone(),
             queued: AtomicU64::new(0),
             audits: Mutex::default(),
-            load_duration: Key::from_parts(LOAD_DURATION, vec![cache()]),
-            l2_durations: ["read", "claim", "store"].map(l2),
+            load_duration: Timing::default(),
+            l2_durations: ["read", "claim", "store"].map(|name| (name, Timing::default())),
             published: Mutex::default(),
         }
     }
@@ -142,15 +131,19 @@ impl Counters {
     }
 
     pub fn load_took(&self, took: Duration) {
-        record(&self.load_duration, took);
+        let cache = Some(("cache", &self.name));
+        self.load_duration.record(&LOAD_DURATION, cache, None, took);
     }
 
     pub fn l2_took(&self, operation: &str, took: Duration) {
-        let keys = self
+        if let Some((name, timing)) = self
             .l2_durations
             .iter()
-            .filter(|(name, _)| *name == operation);
-        keys.for_each(|(_, key)| record(key, took));
+            .find(|(name, _)| *name == operation)
+        {
+            let cache = Some(("cache", &self.name));
+            timing.record(&L2_DURATION, cache, Some(("operation", name)), took);
+        }
     }
 }
 
@@ -160,6 +153,14 @@ pub(crate) struct InstanceCounters {
     pub(super) sent: AtomicU64,
     pub(super) received: AtomicU64,
     pub(super) collapsed: AtomicU64,
+    /// Times that L1 was emptied because messages of the log may have been missed.
+    pub gaps: AtomicU64,
+    /// Writes of silent instances that this one has invalidated for.
+    pub orphaned_writes: AtomicU64,
+    /// Uses of `consistent` that L2 did not confirm.
+    pub unconfirmed: AtomicU64,
+    pub memory_limit: AtomicU64,
+    lag: Timing,
     pub(super) published: Mutex<Published>,
 }
 
@@ -175,13 +176,8 @@ impl InstanceCounters {
     }
 
     pub fn received(&self, sent_at: SystemTime) {
-        static LAG: Key = Key::from_static_name(INVALIDATION_LAG);
         self.received.fetch_add(1, Relaxed);
-        record(&LAG, sent_at.elapsed().unwrap_or_default());
+        let lag = sent_at.elapsed().unwrap_or_default();
+        self.lag.record(&INVALIDATION_LAG, None, None, lag);
     }
-}
-
-/// Asks for the histogram each time, because the recorder may be installed at any moment.
-fn record(key: &Key, took: Duration) {
-    with_recorder(|recorder| recorder.register_histogram(key, &METADATA).record(took));
 }

@@ -1,23 +1,37 @@
 //! The name, unit and description of each metric. Write-behind lists its own.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use metrics::{Label, Unit};
+use metrics::Unit;
 
 use super::{
-    counters::{Counters, INVALIDATION_LAG, InstanceCounters, L2_DURATION, LOAD_DURATION},
+    counters::{Counters, InstanceCounters},
+    exporters::{Kind, Metric, for_each_exporter},
     report::Stats,
     series::Series,
 };
 
-const HISTOGRAMS: [(&str, &str); 3] = [
-    (LOAD_DURATION, "Time of a load from the origin"),
-    (L2_DURATION, "Time of a request to L2 that was answered"),
-    (
-        INVALIDATION_LAG,
-        "Time from the log to this instance, by wall clocks",
-    ),
-];
+const fn histogram(name: &'static str, description: &'static str) -> Metric {
+    Metric {
+        name,
+        kind: Kind::Histogram,
+        unit: Unit::Seconds,
+        description,
+    }
+}
+
+pub(super) const LOAD_DURATION: Metric = histogram(
+    "cache_load_duration_seconds",
+    "Time of a load from the origin",
+);
+pub(super) const L2_DURATION: Metric = histogram(
+    "cache_l2_duration_seconds",
+    "Time of a request to L2 that was answered",
+);
+pub(super) const INVALIDATION_LAG: Metric = histogram(
+    "cache_invalidation_lag_seconds",
+    "Time from the log to this instance, by wall clocks",
+);
 
 const fn requests(outcome: &'static str, read: fn(&Stats) -> u64) -> Series<Stats> {
     Series::counter(
@@ -28,7 +42,7 @@ const fn requests(outcome: &'static str, read: fn(&Stats) -> u64) -> Series<Stat
     .labelled("outcome", outcome)
 }
 
-const OF_CACHE: [Series<Stats>; 19] = [
+const OF_CACHE: [Series<Stats>; 22] = [
     requests("l1_hit", |stats| stats.l1_hits),
     requests("l2_hit", |stats| stats.l2_hits),
     requests("stale_hit", |stats| stats.stale_hits),
@@ -41,6 +55,21 @@ const OF_CACHE: [Series<Stats>; 19] = [
     Series::counter("cache_load_errors_total", "Loads that failed", |stats| {
         stats.load_errors
     }),
+    Series::counter(
+        "cache_timeouts_total",
+        "Calls that reached their timeout",
+        |stats| stats.timeouts,
+    ),
+    Series::counter(
+        "cache_soft_timeouts_total",
+        "Calls that took an old value at their soft timeout",
+        |stats| stats.soft_timeouts,
+    ),
+    Series::counter(
+        "cache_shared_errors_total",
+        "Calls that got the error of another call's load",
+        |stats| stats.shared_errors,
+    ),
     Series::counter(
         "cache_refreshes_total",
         "Keys reloaded behind a call",
@@ -101,29 +130,13 @@ const OF_CACHE: [Series<Stats>; 19] = [
 ];
 
 /// What an instance reports besides its caches.
-#[derive(Default)]
 pub(crate) struct InstanceStats {
     /// The label of the link's state, if there is a second tier.
-    state: Option<&'static str>,
+    pub state: Option<&'static str>,
     /// Invalidations that L2 has not acknowledged.
-    pending: usize,
-    sent: u64,
-    received: u64,
-    collapsed: u64,
-}
-
-impl InstanceStats {
-    pub fn new(state: Option<&'static str>, pending: usize) -> Self {
-        Self {
-            state,
-            pending,
-            ..Self::default()
-        }
-    }
-
-    fn is(&self, state: &str) -> Option<f64> {
-        Some(u8::from(self.state? == state).into())
-    }
+    pub pending: usize,
+    pub is_enabled: bool,
+    pub counters: Arc<InstanceCounters>,
 }
 
 const fn state(
@@ -139,24 +152,39 @@ const fn state(
     .labelled("state", state)
 }
 
-const OF_INSTANCE: [Series<InstanceStats>; 7] = [
+const OF_INSTANCE: [Series<InstanceStats>; 12] = [
     state("connected", |stats| stats.is("connected")),
     state("degraded", |stats| stats.is("degraded")),
     state("disconnected", |stats| stats.is("disconnected")),
     Series::counter(
         "cache_invalidations_sent_total",
         "Invalidations made here",
-        |stats| stats.sent,
+        |stats| stats.counters.sent.load(Relaxed),
     ),
     Series::counter(
         "cache_invalidations_received_total",
         "Invalidations heard from the log",
-        |stats| stats.received,
+        |stats| stats.counters.received.load(Relaxed),
     ),
     Series::counter(
         "cache_invalidations_collapsed_total",
         "Times that too many waiting invalidations became one of everything",
-        |stats| stats.collapsed,
+        |stats| stats.counters.collapsed.load(Relaxed),
+    ),
+    Series::counter(
+        "cache_log_gaps_total",
+        "Times that L1 was emptied because invalidations may have been missed",
+        |stats| stats.counters.gaps.load(Relaxed),
+    ),
+    Series::counter(
+        "cache_orphaned_writes_total",
+        "Writes that were invalidated here because their instance went silent",
+        |stats| stats.counters.orphaned_writes.load(Relaxed),
+    ),
+    Series::counter(
+        "cache_consistent_unconfirmed_total",
+        "Uses of consistent that L2 did not confirm in time",
+        |stats| stats.counters.unconfirmed.load(Relaxed),
     ),
     Series::gauge(
         "cache_invalidations_pending",
@@ -164,20 +192,30 @@ const OF_INSTANCE: [Series<InstanceStats>; 7] = [
         "Invalidations that L2 has not acknowledged",
         |stats| stats.state.map(|_| stats.pending as f64),
     ),
+    Series::gauge(
+        "cache_enabled",
+        Unit::Count,
+        "0 while the cache is switched off",
+        |stats| Some(u8::from(stats.is_enabled).into()),
+    ),
+    Series::gauge(
+        "cache_memory_limit_bytes",
+        Unit::Bytes,
+        "The limit for all caches that have no capacity of their own",
+        |stats| Some(stats.counters.memory_limit.load(Relaxed) as f64),
+    ),
 ];
 
-impl InstanceCounters {
-    pub fn publish(&self, stats: InstanceStats) {
-        let mut published = self.published.lock();
-        let stats = InstanceStats {
-            sent: self.sent.load(Relaxed),
-            received: self.received.load(Relaxed),
-            collapsed: self.collapsed.load(Relaxed),
-            ..stats
-        };
-        if published.update(&OF_INSTANCE, &stats, None) {
-            for (name, description) in HISTOGRAMS {
-                metrics::describe_histogram!(name, Unit::Seconds, description);
+impl InstanceStats {
+    fn is(&self, state: &str) -> Option<f64> {
+        Some(u8::from(self.state? == state).into())
+    }
+
+    pub fn publish(&self) {
+        let mut published = self.counters.published.lock();
+        if published.update(&OF_INSTANCE, self, None) {
+            for histogram in [LOAD_DURATION, L2_DURATION, INVALIDATION_LAG] {
+                for_each_exporter(|_, exporter| exporter.describe(histogram));
             }
         }
     }
@@ -188,8 +226,8 @@ impl Counters {
     pub fn publish(&self, entries: u64, bytes: u64) {
         // Locked before the totals are read, so that an older reading can't follow a newer one.
         let mut published = self.published.lock();
-        let owner = Label::new("cache", self.name.clone());
-        published.update(&OF_CACHE, &Stats::of(self, entries, bytes), Some(&owner));
+        let owner = Some(("cache", &self.name));
+        published.update(&OF_CACHE, &Stats::of(self, entries, bytes), owner);
     }
 }
 

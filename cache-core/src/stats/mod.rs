@@ -1,12 +1,15 @@
 //! What the cache tells about itself: counters, statistics, staleness and metrics.
 
 mod counters;
+mod exporters;
 mod metrics;
 mod report;
 mod series;
 mod staleness;
 
 pub(crate) use counters::{Counter, Counters, InstanceCounters, Outcome};
+#[cfg(feature = "opentelemetry")]
+pub use exporters::otel::export_to_opentelemetry;
 pub(crate) use metrics::InstanceStats;
 pub use report::{Report, Stats};
 pub(crate) use series::{Published, Series};

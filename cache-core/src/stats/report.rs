@@ -32,6 +32,12 @@ pub struct Stats {
     pub loads: u64,
     /// Loads that failed or panicked, and refreshes that took too long.
     pub load_errors: u64,
+    /// Calls that reached their `timeout`, whether or not an old value then stood in.
+    pub timeouts: u64,
+    /// Calls that took an old value because of `soft_timeout`.
+    pub soft_timeouts: u64,
+    /// Calls that got the error of another call's load, as under `error_ttl`.
+    pub shared_errors: u64,
     /// Keys reloaded behind a call.
     pub refreshes: u64,
     /// Entries that left L1 to make room.
@@ -63,6 +69,9 @@ impl Stats {
             misses: counters.requests(Outcome::Miss),
             loads: counters.get(Counter::Loads),
             load_errors: counters.get(Counter::LoadErrors),
+            timeouts: counters.get(Counter::Timeouts),
+            soft_timeouts: counters.get(Counter::SoftTimeouts),
+            shared_errors: counters.get(Counter::SharedErrors),
             refreshes: counters.get(Counter::Refreshes),
             evictions: counters.get(Counter::Evictions),
             entries,

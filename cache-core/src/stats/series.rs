@@ -1,34 +1,51 @@
-//! Hands totals to the `metrics` recorder.
+//! Hands totals and timings to the exporters.
 
-use std::{mem, ptr};
+use std::{
+    mem,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use metrics::{Key, Label, Level, Metadata, Recorder, Unit};
+use metrics::Unit;
 
-use crate::base::runtime::survives;
-
-pub(super) static METADATA: Metadata<'_> =
-    Metadata::new(module_path!(), Level::INFO, Some(module_path!()));
+use super::exporters::{EXPORTERS, Exporter, Kind, Labelled, Metric, for_each_exporter};
 
 /// A gauge that has not changed is set again on every tenth update, because exporters may forget it.
 const REPEAT_EVERY: u64 = 10;
 
-/// A recorder's panic must not fail a call, nor end a task that delivers something.
-pub(super) fn with_recorder(tell: impl FnOnce(&dyn Recorder)) {
-    survives(|| metrics::with_recorder(tell));
+/// The label that names a cache or a buffer.
+type Owner<'a> = Option<(&'static str, &'a Arc<str>)>;
+type Label = Option<(&'static str, &'static str)>;
+
+fn labelled(metric: Metric, owner: Owner<'_>, label: Label) -> Labelled {
+    let owner = owner.map(|(name, value)| (name, value.clone()));
+    let label = label.map(|(name, value)| (name, value.into()));
+    Labelled::new(metric, &Vec::from_iter(owner.into_iter().chain(label)))
+}
+
+/// One time series of a histogram. It takes no room until its first sample.
+#[derive(Default)]
+pub(super) struct Timing(OnceLock<Box<Labelled>>);
+
+impl Timing {
+    /// Every call for one `Timing` must give the same metric and labels.
+    pub fn record(&self, metric: &Metric, owner: Owner<'_>, label: Label, took: Duration) {
+        let series = (self.0).get_or_init(|| labelled(*metric, owner, label).into());
+        for_each_exporter(|_, exporter| exporter.send(series, took.as_secs_f64()));
+    }
 }
 
 /// One time series of a `T`.
 pub(crate) struct Series<T> {
-    name: &'static str,
-    label: Option<(&'static str, &'static str)>,
-    description: &'static str,
+    metric: Metric,
+    label: Label,
     read: Reading<T>,
 }
 
 enum Reading<T> {
     Counter(fn(&T) -> u64),
     /// `None` while there is nothing to say.
-    Gauge(Unit, fn(&T) -> Option<f64>),
+    Gauge(fn(&T) -> Option<f64>),
 }
 
 impl<T> Series<T> {
@@ -37,12 +54,7 @@ impl<T> Series<T> {
         description: &'static str,
         read: fn(&T) -> u64,
     ) -> Self {
-        Self {
-            name,
-            label: None,
-            description,
-            read: Reading::Counter(read),
-        }
+        Self::new(name, Unit::Count, description, Reading::Counter(read))
     }
 
     pub const fn gauge(
@@ -51,11 +63,29 @@ impl<T> Series<T> {
         description: &'static str,
         read: fn(&T) -> Option<f64>,
     ) -> Self {
-        Self {
+        Self::new(name, unit, description, Reading::Gauge(read))
+    }
+
+    const fn new(
+        name: &'static str,
+        unit: Unit,
+        description: &'static str,
+        read: Reading<T>,
+    ) -> Self {
+        let kind = match read {
+            Reading::Counter(_) => Kind::Counter,
+            Reading::Gauge(_) => Kind::Gauge,
+        };
+        let metric = Metric {
             name,
-            label: None,
+            kind,
+            unit,
             description,
-            read: Reading::Gauge(unit, read),
+        };
+        Self {
+            metric,
+            label: None,
+            read,
         }
     }
 
@@ -65,68 +95,61 @@ impl<T> Series<T> {
             ..self
         }
     }
-
-    fn describe(&self, recorder: &dyn Recorder) {
-        let (name, description) = (self.name.into(), self.description.into());
-        match self.read {
-            Reading::Counter(_) => recorder.describe_counter(name, Some(Unit::Count), description),
-            Reading::Gauge(unit, _) => recorder.describe_gauge(name, Some(unit), description),
-        }
-    }
-
-    fn key(&self, owner: Option<&Label>) -> Key {
-        let own = (self.label).map(|(label, value)| Label::from_static_parts(label, value));
-        let labels: Vec<_> = owner.cloned().into_iter().chain(own).collect();
-        Key::from_parts(self.name, labels)
-    }
 }
 
-/// What a recorder has been told.
+/// What each exporter has been told.
 #[derive(Default)]
-pub(crate) struct Published {
-    /// Its address, since `metrics` has no other way to tell that one was installed.
-    recorder: usize,
+pub(crate) struct Published([Told; EXPORTERS]);
+
+#[derive(Default)]
+struct Told {
+    address: usize,
     /// Each counter's total, or the bits of a gauge.
-    told: Vec<u64>,
+    values: Vec<u64>,
     updates: u64,
 }
 
 impl Published {
-    /// Returns whether the recorder is a new one, which gets everything from the start.
-    pub fn update<T>(&mut self, all: &[Series<T>], source: &T, owner: Option<&Label>) -> bool {
-        // One recorder throughout: if it were installed halfway, it would get some totals twice.
-        let mut is_new = false;
-        with_recorder(|recorder| {
-            let address = ptr::from_ref(recorder).addr();
-            is_new = mem::replace(&mut self.recorder, address) != address;
-            if is_new {
-                self.told = vec![0; all.len()];
-                all.iter().for_each(|series| series.describe(recorder));
-            }
-            self.updates += 1;
-            let repeats = is_new || self.updates.is_multiple_of(REPEAT_EVERY);
-            for (series, told) in all.iter().zip(&mut self.told) {
-                match series.read {
-                    Reading::Counter(read) => {
-                        let more = read(source).saturating_sub(*told);
-                        *told += more;
-                        // A zero makes the series exist, so that its first rise shows in a rate.
-                        if more > 0 || is_new {
-                            let counter = recorder.register_counter(&series.key(owner), &METADATA);
-                            counter.increment(more);
-                        }
-                    }
-                    Reading::Gauge(_, read) => {
-                        if let Some(value) = read(source)
-                            && (mem::replace(told, value.to_bits()) != *told || repeats)
-                        {
-                            let gauge = recorder.register_gauge(&series.key(owner), &METADATA);
-                            gauge.set(value);
-                        }
-                    }
-                }
-            }
+    /// Returns whether an exporter is a new one, which gets everything from the start.
+    pub fn update<T>(&mut self, all: &[Series<T>], source: &T, owner: Owner<'_>) -> bool {
+        let mut is_any_new = false;
+        for_each_exporter(|place, exporter| {
+            is_any_new |= self.0[place].update(exporter, all, source, owner);
         });
+        is_any_new
+    }
+}
+
+impl Told {
+    fn update<T>(
+        &mut self,
+        exporter: &dyn Exporter,
+        all: &[Series<T>],
+        source: &T,
+        owner: Owner<'_>,
+    ) -> bool {
+        let is_new = mem::replace(&mut self.address, exporter.address()) != self.address;
+        if is_new {
+            self.values = vec![0; all.len()];
+            (all.iter()).for_each(|series| exporter.describe(series.metric));
+        }
+        self.updates += 1;
+        let repeats = is_new || self.updates.is_multiple_of(REPEAT_EVERY);
+        for (series, told) in all.iter().zip(&mut self.values) {
+            let news = match series.read {
+                Reading::Counter(read) => {
+                    let more = read(source).saturating_sub(*told);
+                    *told += more;
+                    // A zero makes the series exist, so that its first rise shows in a rate.
+                    (more > 0 || is_new).then_some(more as f64)
+                }
+                Reading::Gauge(read) => read(source)
+                    .filter(|value| mem::replace(told, value.to_bits()) != *told || repeats),
+            };
+            if let Some(value) = news {
+                exporter.send(&labelled(series.metric, owner, series.label), value);
+            }
+        }
         is_new
     }
 }

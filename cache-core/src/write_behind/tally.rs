@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use metrics::{Label, Unit};
+use metrics::Unit;
 use parking_lot::Mutex;
 
 use super::buffer::Place;
@@ -40,8 +40,8 @@ impl Tally {
     }
 
     pub fn publish(&self, buffer: &str) {
-        let owner = Label::new("buffer", buffer.to_owned());
-        self.published.lock().update(&SERIES, self, Some(&owner));
+        let owner = ("buffer", &buffer.into());
+        self.published.lock().update(&SERIES, self, Some(owner));
     }
 
     fn backlog(&self) -> usize {

@@ -1,6 +1,7 @@
 //! Statistics, metrics, spans, logs and the audit.
 
 mod audit;
+mod incidents;
 mod metrics;
 mod outcomes;
 mod recorder;

@@ -12,7 +12,8 @@ use std::{
 pub(crate) use any::AnyKey;
 use serde::{Serialize, de::DeserializeOwned};
 pub(crate) use spelling::{has_one_spelling, spelling_tag, stable_digest};
-pub(crate) use text::{KeyText, bounded, entry_id, escape_name, split_entry_id};
+pub(crate) use text::KeyText;
+pub use text::{bounded, entry_id, escape_name, split_entry_id, unescape_name};
 
 /// A cache key. Every type with these bounds is one.
 #[diagnostic::on_unimplemented(

@@ -30,7 +30,7 @@ impl KeyText {
 }
 
 /// `name(json)`, for a name that went through [`escape_name`].
-pub(crate) fn entry_id(name: &str, json: &str) -> String {
+pub fn entry_id(name: &str, json: &str) -> String {
     [
         name,
         "(",
@@ -40,15 +40,23 @@ pub(crate) fn entry_id(name: &str, json: &str) -> String {
     .concat()
 }
 
-pub(crate) fn split_entry_id(id: &str) -> Option<(&str, &str)> {
+/// The escaped name and the key in an entry's id.
+pub fn split_entry_id(id: &str) -> Option<(&str, &str)> {
     id.strip_suffix(')')?.split_once('(')
 }
 
-pub(crate) fn escape_name(name: &str) -> String {
+/// A function's name as entry ids and the log have it.
+pub fn escape_name(name: &str) -> String {
     bounded(name.replace('%', "%25").replace('(', "%28"))
 }
 
-pub(crate) fn bounded(text: String) -> String {
+/// Undoes [`escape_name`], unless the name was long.
+pub fn unescape_name(name: &str) -> String {
+    name.replace("%28", "(").replace("%25", "%")
+}
+
+/// A tag as the log has it: a long one is replaced by its hash.
+pub fn bounded(text: String) -> String {
     hashed_if_long(&text).unwrap_or(text)
 }
 

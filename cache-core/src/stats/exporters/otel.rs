@@ -1,0 +1,93 @@
+//! An OpenTelemetry meter as an exporter.
+
+use std::{ptr, sync::OnceLock};
+
+use metrics::Unit;
+use opentelemetry::metrics::{Counter, Gauge, Histogram, Meter};
+use parking_lot::RwLock;
+
+use super::{Exporter, Kind, Labelled, Metric};
+use crate::base::error::Error;
+
+/// In seconds. The SDK's own buckets are made for milliseconds.
+const BUCKETS: [f64; 14] = [
+    0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0,
+];
+
+pub(super) static METER: OnceLock<Instruments> = OnceLock::new();
+
+/// Reports the metrics of every instance to `meter`. It needs the cargo feature `opentelemetry`.
+///
+/// Take the meter from the provider that you export with. One from `opentelemetry::global` does
+/// nothing if it was made before that provider was set.
+///
+/// # Errors
+///
+/// If it was called before.
+pub fn export_to_opentelemetry(meter: Meter) -> Result<(), Error> {
+    let by_name = RwLock::default();
+    (METER.set(Instruments { meter, by_name }))
+        .map_err(|_| Error::invalid("the cache reports to an OpenTelemetry meter already"))
+}
+
+pub(super) struct Instruments {
+    meter: Meter,
+    by_name: RwLock<foldhash::HashMap<&'static str, Instrument>>,
+}
+
+enum Instrument {
+    Counter(Counter<u64>),
+    Gauge(Gauge<f64>),
+    Histogram(Histogram<f64>),
+}
+
+impl Instrument {
+    fn new(meter: &Meter, metric: Metric) -> Self {
+        let unit = match metric.unit {
+            Unit::Seconds => "s",
+            Unit::Bytes => "By",
+            // With "1", a Collector would add `_ratio` to a gauge's name in Prometheus.
+            _ => "",
+        };
+        macro_rules! builder {
+            ($kind:ident) => {
+                (meter.$kind(metric.name))
+                    .with_description(metric.description)
+                    .with_unit(unit)
+            };
+        }
+        match metric.kind {
+            Kind::Counter => Self::Counter(builder!(u64_counter).build()),
+            Kind::Gauge => Self::Gauge(builder!(f64_gauge).build()),
+            Kind::Histogram => {
+                let builder = builder!(f64_histogram).with_boundaries(BUCKETS.into());
+                Self::Histogram(builder.build())
+            }
+        }
+    }
+}
+
+impl Exporter for Instruments {
+    fn address(&self) -> usize {
+        ptr::from_ref(self).addr()
+    }
+
+    fn describe(&self, metric: Metric) {
+        let new = || Instrument::new(&self.meter, metric);
+        self.by_name.write().entry(metric.name).or_insert_with(new);
+    }
+
+    fn send(&self, series: &Labelled, value: f64) {
+        let (by_name, attributes) = (self.by_name.read(), &series.attributes);
+        match by_name.get(series.metric.name) {
+            Some(Instrument::Counter(counter)) => counter.add(value as u64, attributes),
+            Some(Instrument::Gauge(gauge)) => gauge.record(value, attributes),
+            Some(Instrument::Histogram(histogram)) => histogram.record(value, attributes),
+            None => {
+                drop(by_name);
+                self.describe(series.metric);
+                self.send(series, value);
+            }
+        }
+    }
+}
