@@ -1,24 +1,23 @@
 //! Describes a cache. The macro's expansion goes through here too.
 
-use std::{any::type_name, fmt, hash::BuildHasher, marker::PhantomData, sync::Arc, time::Duration};
+use std::{any::type_name, fmt, marker::PhantomData, sync::Arc, time::Duration};
 
-use foldhash::quality::RandomState;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{cache::Cache, instance::Instance};
 use crate::{
     base::{
         error::Error,
-        key::{AnyKey, Key},
-        value::{SharedError, view, view_any},
+        key::Key,
+        value::{AnyValue, view, view_any},
     },
     codec::{self, AnyDigest, Codec, Print, ValueCodec},
     config::{
         Draft,
-        shape::{Convert, Fallible, Optional, Plain, Shape, value_in},
-        sharing::{self, HasCauses},
+        shape::{Fallible, Optional, Plain, Shape, value_in},
+        sharing::{self, HasCauses, Share},
     },
-    load::TypedCache,
+    load::{OpenCache, TypedCache, Types},
 };
 
 /// Builds a [`Cache`] without the macro.
@@ -47,8 +46,7 @@ use crate::{
 #[must_use]
 pub struct Builder<K, S: Shape> {
     pub(crate) draft: Box<Draft>,
-    pub(crate) convert: Convert<S::Output>,
-    key: PhantomData<fn(K)>,
+    types: PhantomData<fn(K, S)>,
 }
 
 impl<K: Key, T: Clone + Send + Sync + 'static> Builder<K, Plain<T>> {
@@ -78,13 +76,13 @@ impl<K: Key, T: Clone + Send + Sync + 'static> Builder<K, Optional<T>> {
 impl<K: Key, S: Shape, E: Clone + Send + 'static> Builder<K, Fallible<S, E>> {
     /// Callers that waited for a load that failed get a clone of its error, and don't try again.
     pub fn share_errors(mut self) -> Self {
-        self.convert.share = sharing::by_clone;
+        self.draft.config.share_error = sharing::by_clone::<E>;
         self
     }
 
     /// For this long after a load has failed, callers get a clone of its error and don't load.
     pub fn error_ttl(self, ttl: Duration) -> Self {
-        self.keep_errors(ttl, sharing::by_clone)
+        self.keep_errors(ttl, sharing::by_clone::<E>)
     }
 }
 
@@ -93,7 +91,7 @@ impl<K: Key, S: Shape, E: From<Error> + 'static> Builder<K, Fallible<S, E>> {
     /// [`is_timeout`](Error::is_timeout).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.draft.give("timeout").config.options.timeout = Some(timeout);
-        self.convert.from_error = Some(|error| Err(error.into()));
+        self.draft.config.make_error = Some(sharing::make_error::<E>);
         self
     }
 
@@ -103,7 +101,7 @@ impl<K: Key, S: Shape, E: From<Error> + 'static> Builder<K, Fallible<S, E>> {
     where
         E: HasCauses<Form>,
     {
-        self.keep_errors(ttl, |output| sharing::by_message(output, E::to_error))
+        self.keep_errors(ttl, |error| sharing::by_message(error, E::to_error))
     }
 }
 
@@ -247,25 +245,21 @@ impl<K: Key, S: Shape> Builder<K, S> {
     ///
     /// As [`build`](Self::build).
     pub fn build_l1_only(self) -> Result<Cache<K, S::Output>, Error> {
-        let mut draft = self.draft;
-        if let Some(fault) = draft.fault(Self::type_names()) {
+        let (mut draft, types) = (self.draft, const { Types::of::<K, S>() });
+        if let Some(fault) = draft.fault(types.names()) {
             let name = &draft.config.names.label;
             return Err(Error::invalid(format_args!("cache `{name}`: {fault}")));
         }
         draft.add_to_fingerprint(type_name::<(K, S::Stored)>().as_bytes());
-        let (config, services) = (
-            draft.finish().into(),
-            Instance::current().services().clone(),
-        );
-        let typed = TypedCache::<K, S>::new(config, self.convert, services)?;
-        Ok(Cache::from_typed(typed))
+        let services = Instance::current().services().clone();
+        let open = OpenCache::new(draft.finish().into(), &types, services)?;
+        Ok(Cache::from_typed(TypedCache::<K, S>::new(open)))
     }
 
     pub(crate) fn blank(name: &str, ttl: Duration) -> Self {
         Self {
-            draft: Draft::new(name, ttl, key_from_json::<K>, value_in::<S>),
-            convert: Convert::of::<S>(),
-            key: PhantomData,
+            draft: const { Types::of::<K, S>() }.draft(name, ttl),
+            types: PhantomData,
         }
     }
 
@@ -273,7 +267,7 @@ impl<K: Key, S: Shape> Builder<K, S> {
     where
         S::Stored: Serialize + DeserializeOwned,
     {
-        self.draft.config.serde = Some(ValueCodec::of::<S::Stored>());
+        self.draft.config.serde = const { Some(ValueCodec::of::<S::Stored>()) };
         self.sized()
     }
 
@@ -281,17 +275,13 @@ impl<K: Key, S: Shape> Builder<K, S> {
     where
         S::Stored: Serialize,
     {
-        self.draft.config.size = |value| codec::size_of_serialized(view::<S::Stored>(value));
+        self.draft.config.size = size::<S::Stored>;
         self
     }
 
-    pub(crate) fn keep_errors(
-        mut self,
-        ttl: Duration,
-        share: fn(&S::Output) -> Option<SharedError>,
-    ) -> Self {
+    pub(crate) fn keep_errors(mut self, ttl: Duration, share: Share) -> Self {
         self.draft.give("error_ttl").config.options.error_ttl = Some(ttl);
-        self.convert.share = share;
+        self.draft.config.share_error = share;
         self
     }
 
@@ -301,27 +291,17 @@ impl<K: Key, S: Shape> Builder<K, S> {
         self
     }
 
-    pub(crate) fn type_names() -> [&'static str; 3] {
-        [
-            type_name::<S::Output>(),
-            type_name::<S::Stored>(),
-            type_name::<S::Value>(),
-        ]
-    }
-
     fn reshape<N: Shape<Value = S::Value>>(mut self) -> Builder<K, N> {
         self.draft.config.value_in = value_in::<N>;
         Builder {
             draft: self.draft,
-            convert: Convert::of::<N>(),
-            key: PhantomData,
+            types: PhantomData,
         }
     }
 }
 
-fn key_from_json<K: Key>(hasher: &RandomState, json: &str) -> Option<AnyKey> {
-    let key: K = serde_json::from_str(json).ok()?;
-    Some(AnyKey::new(hasher.hash_one(&key), key))
+fn size<V: Serialize + 'static>(value: &AnyValue) -> usize {
+    codec::size_of_serialized(view::<V>(value))
 }
 
 impl<K, S: Shape> fmt::Debug for Builder<K, S> {

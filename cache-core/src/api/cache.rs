@@ -46,7 +46,7 @@ impl<K: Key, S: Shape> Hits<K, S::Output> for TypedCache<K, S> {
         self.miss(key, miss)
     }
     fn convert(&self) -> Convert<S::Output> {
-        self.convert()
+        Convert::of::<S>()
     }
 }
 
@@ -112,7 +112,7 @@ impl<K: Key, R: 'static> Cache<K, R> {
             let value = self
                 .cache
                 .peek_in(&Context::current(), &self.any_key(key))?;
-            return Some((self.typed.convert().output)(value));
+            return Some((self.typed.convert().typed)(Ok(value)));
         }
         self.typed.peek(self.hash(key), &|other| key.matches(other))
     }

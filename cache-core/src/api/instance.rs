@@ -1,7 +1,6 @@
 //! An instance: a set of caches with one clock and at most one second tier.
 
 use std::{
-    any::Any,
     collections::HashMap,
     fmt,
     marker::PhantomData,
@@ -9,19 +8,16 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::RwLock;
 
 use super::housekeeping;
 use crate::{
-    base::{clock::Clock, error::Error, key::Key, random::Random},
-    config::{
-        Config,
-        shape::{Convert, Shape},
-    },
+    base::{clock::Clock, error::Error, random::Random},
+    config::Config,
     invalidate::{Health, Invalidation, Invalidator, Reach},
     l2::{Client, L2, Leases, Settings, Target},
     load::{
-        Services, Turn, TypedCache, bound,
+        OpenCache, Services, Turn, Types, bound,
         context::{self, AnyInstance, Context},
     },
     stats::Report,
@@ -52,10 +48,8 @@ pub struct Instance(Arc<Inner>);
 struct Inner {
     services: Services,
     /// The caches of `#[cached]` functions, by the address of their [`Config`].
-    caches: RwLock<HashMap<usize, Box<Erased>, foldhash::fast::RandomState>>,
+    caches: RwLock<HashMap<usize, OpenCache, foldhash::fast::RandomState>>,
 }
-
-type Erased = dyn Any + Send + Sync;
 
 impl Instance {
     /// A further instance on the real clock, with no entries and no Redis.
@@ -218,40 +212,18 @@ impl Instance {
     }
 
     /// This instance's cache for a `#[cached]` function.
-    pub(crate) fn open<K: Key, S: Shape>(
-        &self,
-        config: &Arc<Config>,
-        convert: Convert<S::Output>,
-    ) -> TypedCache<K, S> {
-        let cache = self.find_or_make(config, &|config| {
-            let services = self.services().clone();
-            Ok(Box::new(TypedCache::<K, S>::new(
-                config, convert, services,
-            )?))
-        });
-        let cache = cache.downcast_ref::<TypedCache<K, S>>();
-        cache.expect("a function has one type").clone()
-    }
-
-    fn find_or_make(
-        &self,
-        config: &Arc<Config>,
-        make: &dyn Fn(Arc<Config>) -> Result<Box<Erased>, Error>,
-    ) -> MappedRwLockReadGuard<'_, Erased> {
+    pub(crate) fn open(&self, config: &Arc<Config>, types: &Types) -> OpenCache {
         let (caches, address) = (&self.0.caches, Arc::as_ptr(config).addr());
-        let mut known = caches.read();
-        if !known.contains_key(&address) {
-            drop(known);
-            let make_broken = |error: Error| {
-                let broken = Config::clone(config).broken(&error.to_string());
-                make(broken.into()).expect("a broken cache claims no name")
-            };
-            let make = || make(config.clone()).unwrap_or_else(make_broken);
-            let mut all = caches.write();
-            all.entry(address).or_insert_with(make);
-            known = RwLockWriteGuard::downgrade(all);
+        if let Some(known) = caches.read().get(&address) {
+            return known.clone();
         }
-        RwLockReadGuard::map(known, |known| &*known[&address])
+        let make = |config| OpenCache::new(config, types, self.services().clone());
+        let make_broken = |error: Error| {
+            let broken = Config::clone(config).broken(&error.to_string());
+            make(broken.into()).expect("a broken cache claims no name")
+        };
+        let make = || make(config.clone()).unwrap_or_else(make_broken);
+        caches.write().entry(address).or_insert_with(make).clone()
     }
 
     fn with(clock: Clock, random: Random) -> Self {

@@ -4,11 +4,17 @@ use std::{any::Any, sync::Arc};
 
 pub(crate) type AnyValue = Arc<dyn Any + Send + Sync>;
 
-/// Makes, for each waiter, a copy of the output of a failed load.
-pub(crate) type SharedError = Arc<dyn Fn() -> Box<dyn Any> + Send + Sync>;
+/// The `E` of a function that returns `Result<T, E>`.
+pub(crate) type AnyError = Box<dyn Any>;
 
-pub(crate) fn copy_error<R: 'static>(error: &SharedError) -> R {
-    *error().downcast().expect("a cache has one output type")
+/// What a call returns.
+pub(crate) type AnyOutput = Result<AnyValue, AnyError>;
+
+/// Makes, for each waiter, a copy of the error of a failed load.
+pub(crate) type SharedError = Arc<dyn Fn() -> AnyError + Send + Sync>;
+
+pub(crate) fn unbox<T: 'static>(boxed: Box<dyn Any>) -> T {
+    *boxed.downcast().expect("a cache has one output type")
 }
 
 pub(crate) fn view<V: 'static>(value: &AnyValue) -> &V {
@@ -16,9 +22,21 @@ pub(crate) fn view<V: 'static>(value: &AnyValue) -> &V {
 }
 
 pub(crate) fn view_any<V: 'static>(value: &dyn Any) -> &V {
-    value.downcast_ref().expect("a cache has one value type")
+    match value.downcast_ref() {
+        Some(value) => value,
+        None => wrong_type(),
+    }
 }
 
 pub(crate) fn take<V: Clone + Send + Sync + 'static>(value: AnyValue) -> V {
-    Arc::unwrap_or_clone(value.downcast().expect("a cache has one value type"))
+    match value.downcast() {
+        Ok(value) => Arc::unwrap_or_clone(value),
+        Err(_) => wrong_type(),
+    }
+}
+
+/// Not `expect`, which would be compiled for each type.
+#[cold]
+fn wrong_type() -> ! {
+    unreachable!("a cache has one value type")
 }

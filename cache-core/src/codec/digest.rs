@@ -22,8 +22,12 @@ pub(crate) fn digest<T: Serialize + ?Sized>(value: &T) -> Option<u64> {
 pub(crate) struct AnyDigest(fn(&dyn Any) -> Digest);
 
 impl AnyDigest {
-    pub fn new<T: Serialize + 'static>() -> Self {
-        Self(|value| view_any::<T>(value).serialize(Digester { depth: 0 }))
+    pub const fn new<T: Serialize + 'static>() -> Self {
+        // Unlike a closure, this needs no second function to become a pointer.
+        fn digest<T: Serialize + 'static>(value: &dyn Any) -> Digest {
+            view_any::<T>(value).serialize(Digester { depth: 0 })
+        }
+        Self(digest::<T>)
     }
 
     pub fn of(self, value: &dyn Any) -> Option<u64> {

@@ -43,7 +43,7 @@ pub(crate) struct ValueCodec {
 }
 
 impl ValueCodec {
-    pub fn of<T: Serialize + DeserializeOwned + Send + Sync + 'static>() -> Self {
+    pub const fn of<T: Serialize + DeserializeOwned + Send + Sync + 'static>() -> Self {
         Self {
             codec: Codec::Msgpack,
             comparison: Comparison::NONE,

@@ -8,19 +8,21 @@ use super::{
     life::Life,
     names::{KeyNames, Names},
     options::Options,
+    sharing::Share,
 };
 use crate::{
     base::{
         clock::Time,
+        error::Error,
         key::{AnyKey, Key},
         random::Random,
-        value::AnyValue,
+        value::{AnyError, AnyValue},
     },
     codec::{AnyDigest, ValueCodec, ValueIn},
 };
 
 pub(super) type OfValue<T> = Arc<dyn Fn(&AnyValue) -> T + Send + Sync>;
-pub(super) type KeyFromJson = fn(&RandomState, &str) -> Option<AnyKey>;
+pub(crate) type KeyFromJson = fn(&RandomState, &str) -> Option<AnyKey>;
 type TagsOfKey = Arc<dyn Fn(&AnyKey) -> Vec<String> + Send + Sync>;
 
 /// All that is fixed about one cache, without its types. Instances share it.
@@ -36,6 +38,9 @@ pub(crate) struct Config {
     pub hasher: RandomState,
     pub key_from_json: KeyFromJson,
     pub value_in: ValueIn,
+    pub share_error: Share,
+    /// Makes the function's own error. It is set with `timeout`.
+    pub make_error: Option<fn(Error) -> AnyError>,
     pub tags: Option<TagsOfKey>,
     pub weigh: Option<OfValue<usize>>,
     /// The bytes that a value shows through `Serialize`, or zero if it has none.

@@ -14,6 +14,7 @@ use super::{
     names::{NameSource, Names},
     options::Options,
     rules::{self, Facts},
+    sharing,
 };
 use crate::{
     base::clock::nanos,
@@ -47,6 +48,8 @@ impl Draft {
             hasher: Default::default(),
             key_from_json,
             value_in,
+            share_error: sharing::not_at_all,
+            make_error: None,
             tags: None,
             weigh: None,
             size: |_| 0,

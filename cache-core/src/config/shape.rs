@@ -2,10 +2,7 @@
 
 use std::{any::Any, marker::PhantomData, sync::Arc};
 
-use crate::base::{
-    error::Error,
-    value::{AnyValue, SharedError, take, view_any},
-};
+use crate::base::value::{AnyError, AnyOutput, take, unbox, view_any};
 
 /// A way to read a return type. See [`Builder`](crate::Builder). The trait is sealed.
 pub trait Shape: sealed::Sealed + Send + Sync + 'static {
@@ -19,7 +16,11 @@ pub trait Shape: sealed::Sealed + Send + Sync + 'static {
     #[doc(hidden)]
     fn output(stored: Self::Stored) -> Self::Output;
     #[doc(hidden)]
-    fn stored(output: Self::Output) -> Result<Self::Stored, Self::Output>;
+    fn stored(output: Self::Output) -> Result<Self::Stored, AnyError>;
+    #[doc(hidden)]
+    fn failed(_error: AnyError) -> Self::Output {
+        unreachable!("only a `Result` fails")
+    }
     #[doc(hidden)]
     fn value(stored: &Self::Stored) -> Option<&Self::Value>;
 }
@@ -51,7 +52,7 @@ impl<T: Clone + Send + Sync + 'static> Shape for Plain<T> {
     fn output(stored: T) -> T {
         stored
     }
-    fn stored(output: T) -> Result<T, T> {
+    fn stored(output: T) -> Result<T, AnyError> {
         Ok(output)
     }
     fn value(stored: &T) -> Option<&T> {
@@ -67,7 +68,7 @@ impl<T: Clone + Send + Sync + 'static> Shape for Optional<T> {
     fn output(stored: Option<T>) -> Option<T> {
         stored
     }
-    fn stored(output: Option<T>) -> Result<Option<T>, Option<T>> {
+    fn stored(output: Option<T>) -> Result<Option<T>, AnyError> {
         Ok(output)
     }
     fn value(stored: &Option<T>) -> Option<&T> {
@@ -83,8 +84,14 @@ impl<S: Shape, E: 'static> Shape for Fallible<S, E> {
     fn output(stored: S::Stored) -> Self::Output {
         Ok(stored)
     }
-    fn stored(output: Self::Output) -> Result<S::Stored, Self::Output> {
-        output.map_err(Err)
+    fn stored(output: Self::Output) -> Result<S::Stored, AnyError> {
+        match output {
+            Ok(stored) => Ok(stored),
+            Err(error) => Err(Box::new(error)),
+        }
+    }
+    fn failed(error: AnyError) -> Self::Output {
+        Err(unbox(error))
     }
     fn value(stored: &S::Stored) -> Option<&S::Value> {
         S::value(stored)
@@ -93,11 +100,8 @@ impl<S: Shape, E: 'static> Shape for Fallible<S, E> {
 
 /// Moves between the output `R` and the untyped read path.
 pub(crate) struct Convert<R> {
-    pub output: fn(AnyValue) -> R,
-    pub stored: fn(R) -> Result<AnyValue, R>,
-    pub share: fn(&R) -> Option<SharedError>,
-    /// Makes a failed output. It is set with `timeout`.
-    pub from_error: Option<fn(Error) -> R>,
+    pub typed: fn(AnyOutput) -> R,
+    pub untyped: fn(R) -> AnyOutput,
 }
 
 impl<R> Clone for Convert<R> {
@@ -108,14 +112,26 @@ impl<R> Clone for Convert<R> {
 
 impl<R> Copy for Convert<R> {}
 
-impl<R: 'static> Convert<R> {
-    pub fn of<S: Shape<Output = R>>() -> Self {
+impl<R> Convert<R> {
+    pub const fn of<S: Shape<Output = R>>() -> Self {
         Self {
-            output: |value| S::output(take(value)),
-            stored: |output| Ok(Arc::new(S::stored(output)?)),
-            share: |_| None,
-            from_error: None,
+            typed: typed::<S>,
+            untyped: untyped::<S>,
         }
+    }
+}
+
+fn typed<S: Shape>(output: AnyOutput) -> S::Output {
+    match output {
+        Ok(value) => S::output(take(value)),
+        Err(error) => S::failed(error),
+    }
+}
+
+fn untyped<S: Shape>(output: S::Output) -> AnyOutput {
+    match S::stored(output) {
+        Ok(stored) => Ok(Arc::new(stored)),
+        Err(error) => Err(error),
     }
 }
 

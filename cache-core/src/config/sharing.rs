@@ -4,7 +4,10 @@ use std::{any::Any, error::Error as StdError, io, ops::Deref, sync::Arc};
 
 use parking_lot::Mutex;
 
-use crate::base::{error::Error, value::SharedError};
+use crate::base::{
+    error::Error,
+    value::{AnyError, SharedError, view_any},
+};
 
 /// An error whose message and causes can be read: one that implements [`std::error::Error`], or
 /// points to one, as `anyhow::Error` and `Box<dyn Error>` do. `Form` is inferred.
@@ -33,22 +36,27 @@ impl<E: Deref<Target: StdError>> HasCauses<Pointee> for E {
     }
 }
 
-pub(crate) fn by_clone<T: 'static, E: Clone + Send + 'static>(
-    output: &Result<T, E>,
-) -> Option<SharedError> {
-    let error = Mutex::new(output.as_ref().err()?.clone());
-    Some(Arc::new(move || {
-        Box::new(Err::<T, E>(error.lock().clone()))
-    }))
+/// Makes a failed load's error available to other callers, if its type allows.
+pub type Share = fn(&dyn Any) -> Option<SharedError>;
+
+pub(crate) fn not_at_all(_: &dyn Any) -> Option<SharedError> {
+    None
+}
+
+pub(crate) fn by_clone<E: Clone + Send + 'static>(error: &dyn Any) -> Option<SharedError> {
+    let error = Mutex::new(view_any::<E>(error).clone());
+    Some(Arc::new(move || Box::new(error.lock().clone())))
 }
 
 /// Each caller gets an `E` that is made from `describe`'s error.
-pub(crate) fn by_message<T: 'static, E: From<Error> + 'static>(
-    output: &Result<T, E>,
+pub(crate) fn by_message<E: From<Error> + 'static>(
+    error: &dyn Any,
     describe: fn(&E) -> Error,
 ) -> Option<SharedError> {
-    let error = describe(output.as_ref().err()?);
-    Some(Arc::new(move || {
-        Box::new(Err::<T, E>(error.clone().into()))
-    }))
+    let error = describe(view_any(error));
+    Some(Arc::new(move || make_error::<E>(error.clone())))
+}
+
+pub(crate) fn make_error<E: From<Error> + 'static>(error: Error) -> AnyError {
+    Box::new(E::from(error))
 }

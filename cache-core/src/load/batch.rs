@@ -8,11 +8,10 @@ use super::{
     background::{Jobs, KeyCheck, OwnedBody},
     batch_types::{BatchOutput, BatchTypes, Map},
     cache::AnyCache,
-    call::{failed, typed},
     context::{self, Context},
     deadline::Deadlines,
     hit::TypedCache,
-    origin::{Output, Values},
+    origin::{Failed, Output, Values},
     read::{Mode, Read},
     slot::{Miss, Slot},
     turn::Turn,
@@ -21,9 +20,9 @@ use super::{
 use crate::{
     base::{
         key::{AnyKey, AsKey, Key},
-        value::{AnyValue, SharedError, copy_error, take},
+        value::{AnyValue, SharedError, take, unbox},
     },
-    config::shape::{Convert, Shape},
+    config::{shape::Shape, sharing::Share},
     stats::Outcome,
 };
 
@@ -70,7 +69,7 @@ impl Drop for Unread {
 /// Moves between keys and the function's ids and map.
 struct Ids<K, R: BatchTypes> {
     id_of: fn(&K) -> &R::Id,
-    convert: Convert<R::One>,
+    share: Share,
 }
 
 impl<K, R: BatchTypes> Clone for Ids<K, R> {
@@ -91,7 +90,7 @@ impl<K: Key, R: BatchOutput> Ids<K, R> {
     fn untyped<'a>(self, keys: impl IntoIterator<Item = &'a AnyKey>, output: R) -> Output {
         let mut map = output
             .into_map()
-            .map_err(|output| failed(self.convert, output))?;
+            .map_err(|error| Failed::new(error, self.share))?;
         let value = |key: &AnyKey| Arc::new(map.remove((self.id_of)(key.get()))) as AnyValue;
         let values = keys.into_iter().map(value).collect();
         let strays = (!map.is_empty()).then(|| Box::new(Vec::from_iter(map)) as _);
@@ -129,7 +128,7 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
         let (cache, context) = (self.cache(), Context::current());
         let ids = Ids {
             id_of,
-            convert: self.convert(),
+            share: cache.config.share_error,
         };
         let mut found = Map::<R>::with_capacity_and_hasher(keys.size_hint().0, Default::default());
         let (mut slots, mut missed) = (Vec::new(), IntSet::default());
@@ -156,7 +155,7 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
             .filter(|_| cache.config.options.window.is_some());
         let unread = Unread {
             window_key: first.map(|slot| cache.config.any_key(others_of(slot.key.get()))),
-            deadlines: Deadlines::of_call(cache, ids.convert),
+            deadlines: Deadlines::of_call(cache),
             cache: cache.clone(),
             context,
             has_background_work,
@@ -183,7 +182,7 @@ impl<K: Key, R: BatchOutput> Batch<K, R> {
             let strays = read
                 .strays
                 .take()
-                .map(|strays| typed::<Vec<(R::Id, R::Value)>>(strays));
+                .map(|strays| unbox::<Vec<(R::Id, R::Value)>>(strays));
             self.found.extend(strays.into_iter().flatten());
             if read.next().await {
                 return Some(self.ids.of(read.keys_to_load()));
@@ -208,7 +207,7 @@ impl<K: Key, R: BatchOutput> Batch<K, R> {
             let output = output.map(|output| self.ids.untyped(read.keys_to_load(), output));
             match read.check(output) {
                 Ok(values) => values,
-                Err(failed) => return failed.map(|failed| R::from_failure(typed(failed))),
+                Err(failed) => return failed.map(R::from_error),
             }
         };
         read.store(values).await;
@@ -229,7 +228,7 @@ impl<K: Key, R: BatchOutput> Batch<K, R> {
         let read = self.read.as_mut()?;
         let body = self.ids.owned(read.keys_to_load().cloned().collect(), body);
         let failed = read.load_owned(check, body).await?;
-        Some(R::from_failure(typed(failed)))
+        Some(R::from_error(failed))
     }
 
     /// Ids that were served and are due for a refresh or an audit, a chunk at a time.
@@ -244,7 +243,7 @@ impl<K: Key, R: BatchOutput> Batch<K, R> {
     pub fn finish(self) -> R {
         match &self.error {
             None => R::from_map(self.found),
-            Some(error) => R::from_failure(copy_error(error)),
+            Some(error) => R::from_error(error()),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::{
     hash::{BuildHasher, Hash},
 };
 
+use crate::base::value::{AnyError, unbox};
 use crate::config::shape::{Fallible, Optional, Shape};
 
 /// The types within what a batch function returns.
@@ -53,11 +54,11 @@ pub trait BatchOutput:
     type Shape: Shape<Output = Self::One, Stored = Option<Self::Value>>;
 
     #[doc(hidden)]
-    fn into_map(self) -> Result<Map<Self>, Self::One>;
+    fn into_map(self) -> Result<Map<Self>, AnyError>;
     #[doc(hidden)]
     fn from_map(map: Map<Self>) -> Self;
     #[doc(hidden)]
-    fn from_failure(failure: Self::One) -> Self;
+    fn from_error(error: AnyError) -> Self;
 }
 
 pub(super) type Map<R> =
@@ -71,13 +72,13 @@ where
 {
     type Shape = Optional<V>;
 
-    fn into_map(self) -> Result<Self, Option<V>> {
+    fn into_map(self) -> Result<Self, AnyError> {
         Ok(self)
     }
     fn from_map(map: Self) -> Self {
         map
     }
-    fn from_failure(_: Option<V>) -> Self {
+    fn from_error(_: AnyError) -> Self {
         unreachable!("only a `Result` fails")
     }
 }
@@ -90,13 +91,13 @@ where
 {
     type Shape = Fallible<Optional<V>, E>;
 
-    fn into_map(self) -> Result<HashMap<I, V, H>, Self::One> {
-        self.map_err(Err)
+    fn into_map(self) -> Result<HashMap<I, V, H>, AnyError> {
+        self.map_err(|error| Box::new(error) as _)
     }
     fn from_map(map: HashMap<I, V, H>) -> Self {
         Ok(map)
     }
-    fn from_failure(failure: Self::One) -> Self {
-        failure.map(|_| HashMap::default())
+    fn from_error(error: AnyError) -> Self {
+        Err(unbox(error))
     }
 }

@@ -1,6 +1,6 @@
 //! Drives the read path for one key, with the caller's own future as the body.
 
-use std::{any::Any, pin::Pin, sync::Arc};
+use std::{pin::Pin, sync::Arc};
 
 use super::{
     background::{KeyCheck, OwnedBody},
@@ -15,9 +15,9 @@ use super::{
 use crate::{
     base::{
         key::AnyKey,
-        value::{AnyValue, copy_error},
+        value::{AnyError, AnyOutput, AnyValue},
     },
-    config::shape::Convert,
+    config::{shape::Convert, sharing::Share},
 };
 
 /// A call that the hit path could not answer.
@@ -29,10 +29,12 @@ pub struct Call<R> {
 enum State {
     Hit(AnyValue),
     Miss(Box<Read>),
+    /// A read that has found that it must load.
+    Load(Box<Read>),
 }
 
 impl State {
-    fn new(cache: &Arc<AnyCache>, slot: Slot, deadlines: Deadlines) -> Self {
+    fn new(cache: &Arc<AnyCache>, slot: Slot) -> Self {
         let context = Context::current();
         if !context::is_plain()
             && let Some(value) = cache.hit_in(&context, &slot.key)
@@ -40,7 +42,7 @@ impl State {
             return Self::Hit(value);
         }
         let mut read = Read::new(cache.clone(), &context, Mode::Call, [slot]);
-        read.deadlines = deadlines;
+        read.deadlines = Deadlines::of_call(cache);
         Self::Miss(read)
     }
 
@@ -50,11 +52,32 @@ impl State {
         read.replacement = Some(Replacement::of_write(cache, key));
         Self::Miss(read)
     }
+
+    /// The read, if it has to run the body.
+    async fn advance(&mut self) -> Option<&mut Read> {
+        match self {
+            Self::Hit(_) => None,
+            Self::Miss(read) => read.next().await.then_some(read),
+            Self::Load(read) => Some(read),
+        }
+    }
+
+    /// The call's own `error`, or else the answer that the read has.
+    fn finish(self, error: Option<AnyError>) -> AnyOutput {
+        match (self, error) {
+            (_, Some(error)) => Err(error),
+            (Self::Hit(value), None) => Ok(value),
+            (Self::Miss(mut read) | Self::Load(mut read), None) => {
+                let (_, answer) = read.answers().next().expect("the read is done");
+                answer.map_err(|shared| shared())
+            }
+        }
+    }
 }
 
 impl<R: 'static> Call<R> {
     pub(crate) fn new(cache: &Arc<AnyCache>, slot: Slot, convert: Convert<R>) -> Self {
-        let state = State::new(cache, slot, Deadlines::of_call(cache, convert));
+        let state = State::new(cache, slot);
         Self { state, convert }
     }
 
@@ -68,17 +91,7 @@ impl<R: 'static> Call<R> {
 
     /// For a body that can't outlive the call. The caller runs any refresh or audit too.
     pub fn run(self, body: impl Future<Output = R>) -> Pin<Box<impl Future<Output = R>>> {
-        let convert = self.convert;
-        Box::pin(async move {
-            let mut read = match self.state {
-                State::Hit(value) => return (convert.output)(value),
-                State::Miss(read) => read,
-            };
-            match read.next().await {
-                true => load(&mut read, convert, body).await,
-                false => answer(&mut read, convert),
-            }
-        })
+        Box::pin(drive(self.state, self.convert, body))
     }
 
     /// `owned` makes a copy of the body that borrows nothing, and is called only if one is needed.
@@ -92,76 +105,58 @@ impl<R: 'static> Call<R> {
         F: Future<Output = R>,
         B: Future<Output = R> + Send + 'static,
     {
-        let convert = self.convert;
-        let owned = move |args: &A| -> (KeyCheck, OwnedBody) {
+        let Self { state, convert } = self;
+        let owned = move |args: &A, share| -> (KeyCheck, OwnedBody) {
             let (check, body) = owned(args);
-            (check, Box::pin(async move { untyped(convert, body.await) }))
+            let untyped = async move { of_one_key((convert.untyped)(body.await), share) };
+            (check, Box::pin(untyped))
         };
         Box::pin(async move {
-            let mut read = match self.state {
-                State::Hit(value) => return (convert.output)(value),
-                State::Miss(read) => read,
+            let State::Miss(mut read) = state else {
+                return (convert.typed)(state.finish(None));
             };
+            let share = read.cache.config.share_error;
             read.allow_background_work();
             if !read.next().await {
                 if let Some(jobs) = read.take_jobs() {
-                    let (check, body) = owned(&args);
+                    let (check, body) = owned(&args, share);
                     jobs.spawn(check, Box::new(|_| body));
                 }
+                (convert.typed)(State::Miss(read).finish(None))
             } else if read.may_move_load() {
-                let (check, body) = owned(&args);
-                if let Some(failed) = read.load_owned(check, body).await {
-                    return typed(failed);
-                }
+                let (check, body) = owned(&args, share);
+                let error = read.load_owned(check, body).await;
+                (convert.typed)(State::Miss(read).finish(error))
             } else {
-                return load(&mut read, convert, body(args)).await;
+                drive(State::Load(read), convert, body(args)).await
             }
-            answer(&mut read, convert)
         })
     }
 }
 
-/// Nothing is awaited while an `R` is held, so the future is `Send` even if the error is not.
-async fn load<R: 'static>(
-    read: &mut Read,
-    convert: Convert<R>,
-    body: impl Future<Output = R>,
-) -> R {
-    let values = {
-        let output = read.load(body).await;
-        match read.check(output.map(|output| untyped(convert, output))) {
-            Ok(values) => values,
-            Err(failed) => return failed.map_or_else(|| answer(read, convert), typed),
-        }
-    };
-    read.store(values).await;
-    answer(read, convert)
-}
-
-fn answer<R: 'static>(read: &mut Read, convert: Convert<R>) -> R {
-    match read.answers().next().expect("the read is done").1 {
-        Ok(value) => (convert.output)(value),
-        Err(error) => copy_error(&error),
+/// Nothing is awaited while an error is held, so the future is `Send` even if the error is not.
+async fn drive<R>(mut state: State, convert: Convert<R>, body: impl Future<Output = R>) -> R {
+    if let Some(read) = state.advance().await {
+        let values = {
+            let output = read.load(body).await.map(convert.untyped);
+            match check(read, output) {
+                Ok(values) => values,
+                Err(error) => return (convert.typed)(state.finish(error)),
+            }
+        };
+        read.store(values).await;
     }
+    (convert.typed)(state.finish(None))
 }
 
-fn untyped<R: 'static>(convert: Convert<R>, output: R) -> Output {
-    match (convert.stored)(output) {
-        Ok(value) => Ok(Values {
-            values: [value].into(),
-            strays: None,
-        }),
-        Err(output) => Err(failed(convert, output)),
-    }
+fn check(read: &mut Read, output: Option<AnyOutput>) -> Result<Values, Option<AnyError>> {
+    let share = read.cache.config.share_error;
+    read.check(output.map(|output| of_one_key(output, share)))
 }
 
-pub(super) fn failed<R: 'static>(convert: Convert<R>, output: R) -> Failed {
-    Failed {
-        shared: (convert.share)(&output),
-        output: Box::new(output),
-    }
-}
-
-pub(super) fn typed<R: 'static>(output: Box<dyn Any>) -> R {
-    *output.downcast().expect("a cache has one output type")
+fn of_one_key(output: AnyOutput, share: Share) -> Output {
+    Ok(Values {
+        values: [output.map_err(|error| Failed::new(error, share))?].into(),
+        strays: None,
+    })
 }

@@ -121,14 +121,14 @@ impl<C: Fn(&mut Context), F: Future> Future for Scoped<C, F> {
     }
 }
 
-struct Restore {
+pub(super) struct Restore {
     before: Context,
     /// An instance that the future enters stays until its guard is dropped.
     keeps_instance: bool,
 }
 
 impl Restore {
-    fn after(change: &dyn Fn(&mut Context)) -> Self {
+    pub fn after(change: &dyn Fn(&mut Context)) -> Self {
         let mut context = Context::current();
         change(&mut context);
         let address =

@@ -1,6 +1,6 @@
 //! When a read stops waiting: `timeout`, `soft_timeout`, and the limits of background work.
 
-use std::future;
+use std::{future, task};
 
 use futures_util::{
     FutureExt,
@@ -19,7 +19,6 @@ use crate::{
         error::{Error, Kind},
         value::SharedError,
     },
-    config::shape::Convert,
     l1::Entry,
     stats::Counter,
 };
@@ -41,11 +40,13 @@ impl Deadlines {
     };
 
     /// Those of a call that begins now.
-    pub fn of_call<R: 'static>(cache: &AnyCache, convert: Convert<R>) -> Self {
+    pub fn of_call(cache: &AnyCache) -> Self {
         let mut deadlines = Self::of(cache);
-        if let Some(from_error) = convert.from_error.filter(|_| deadlines.hard != Time::NEVER) {
+        if let Some(make_error) =
+            (cache.config.make_error).filter(|_| deadlines.hard != Time::NEVER)
+        {
             let error = timeout_error(cache);
-            deadlines.error = Some(std::sync::Arc::new(move || Box::new(from_error(error()))));
+            deadlines.error = Some(std::sync::Arc::new(move || make_error(error())));
         }
         deadlines
     }
@@ -81,6 +82,10 @@ fn timeout_error(cache: &AnyCache) -> impl Fn() -> Error + use<> {
 pub(super) struct Timer(Option<BoxFuture<'static, ()>>);
 
 impl Timer {
+    pub fn has_fired(&mut self, cx: &mut task::Context<'_>) -> bool {
+        (self.0.as_mut()).is_some_and(|timer| timer.poll_unpin(cx).is_ready())
+    }
+
     /// `None` if the timer fired first.
     pub async fn interrupts<F: Future>(self, step: F) -> Option<F::Output> {
         let timer = self

@@ -1,49 +1,26 @@
 //! The hit path, which is compiled for each key and value type. Inlining it into the caller saves
 //! an eighth of a hit, and is left out of debug builds to keep them quick.
 
-use std::{hash::BuildHasher, marker::PhantomData, sync::Arc};
-
-use foldhash::quality::RandomState;
+use std::{borrow::Borrow, hash::BuildHasher, marker::PhantomData, sync::Arc};
 
 use super::{
-    cache::{AnyCache, Services},
-    call::Call,
-    context,
-    freshness::Freshness,
-    slot::Miss,
+    cache::AnyCache, call::Call, context, freshness::Freshness, open::OpenCache, slot::Miss,
 };
 use crate::{
     base::{
         clock::Time,
-        error::Error,
-        key::{AnyKey, AsKey, Key},
+        key::{AsKey, Key},
         thread,
     },
-    config::{
-        Config,
-        shape::{Convert, Shape},
-    },
-    l1::{L1, Meta, Shard, Status, TypedPairs},
+    config::shape::{Convert, Shape},
+    l1::{Meta, Shard, Status},
     stats::Outcome,
 };
 
-/// One cache on one instance.
-pub struct TypedCache<K, S: Shape> {
-    hasher: RandomState,
-    cache: Arc<AnyCache>,
-    convert: Convert<S::Output>,
-    key: PhantomData<fn(K)>,
-}
-
-impl<K, S: Shape> Clone for TypedCache<K, S> {
-    fn clone(&self) -> Self {
-        Self {
-            hasher: self.hasher.clone(),
-            cache: self.cache.clone(),
-            convert: self.convert,
-            key: PhantomData,
-        }
-    }
+/// One cache on one instance, which it owns or borrows, with its types.
+pub struct TypedCache<K, S, O = OpenCache> {
+    open: O,
+    types: PhantomData<fn(K, S)>,
 }
 
 /// What L1 says to a call.
@@ -54,52 +31,39 @@ pub enum Lookup<R> {
     Miss(Call<R>),
 }
 
-impl<K: Key, S: Shape> TypedCache<K, S> {
-    /// Fails if the instance has a cache of this name.
-    pub(crate) fn new(
-        config: Arc<Config>,
-        convert: Convert<S::Output>,
-        services: Services,
-    ) -> Result<Self, Error> {
-        let (hasher, trust) = (config.hasher.clone(), services.invalidator.trust.clone());
-        let pairs = TypedPairs::<K, S::Stored>::boxed();
-        let l1 = L1::new(config, trust, &services.memory, pairs);
-        services.invalidator.registry.add(&l1)?;
-        let cache = Arc::new(AnyCache::new(l1, services));
-        Ok(Self {
-            hasher,
-            cache,
-            convert,
-            key: PhantomData,
-        })
+impl<K: Key, S: Shape, O: Borrow<OpenCache>> TypedCache<K, S, O> {
+    #[inline]
+    pub(crate) fn new(open: O) -> Self {
+        Self {
+            open,
+            types: PhantomData,
+        }
     }
 
     pub(crate) fn cache(&self) -> &Arc<AnyCache> {
-        &self.cache
-    }
-
-    pub(crate) fn convert(&self) -> Convert<S::Output> {
-        self.convert
+        &self.open.borrow().cache
     }
 
     #[inline]
     pub(crate) fn hash<Q: ?Sized + std::hash::Hash>(&self, key: &Q) -> u64 {
-        self.hasher.hash_one(key)
+        self.open.borrow().hasher.hash_one(key)
     }
 
     /// Answers from L1, or starts the read path.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn lookup<Q: ?Sized + AsKey<K, Form>, Form>(&self, key: &Q) -> Lookup<S::Output> {
-        match self.hit(key, |_, stored| stored.clone()) {
-            Ok(stored) => Lookup::Hit(S::output(stored)),
+        let read = |_: &K, stored: &S::Stored| S::output(stored.clone());
+        match self.hit_by(self.hash(key), |other| key.matches(other), read) {
+            Ok(output) => Lookup::Hit(output),
             Err(miss) => Lookup::Miss(self.miss(key.to_key(), miss)),
         }
     }
 
     #[cold]
     pub(crate) fn miss(&self, key: K, miss: Option<Box<Miss>>) -> Call<S::Output> {
-        let key = AnyKey::new(self.hash(&key), key);
-        Call::new(&self.cache, Miss::slot(miss, key), self.convert)
+        let cache = &self.open.borrow().cache;
+        let slot = Miss::slot(miss, cache.config.any_key(key));
+        Call::new(cache, slot, const { Convert::of::<S>() })
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -119,10 +83,12 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
         matches: impl Fn(&K) -> bool,
         read: impl FnOnce(&K, &S::Stored) -> T,
     ) -> Result<T, Option<Box<Miss>>> {
-        let (cache, thread) = (&*self.cache, thread::number());
+        let (cache, thread) = (&*self.open.borrow().cache, thread::number());
         let now = cache.clock.now();
         let shard = cache.l1.table.read_for_hit(hash, thread);
-        let (slot, pair) = shard.get::<K, S::Stored>(hash, matches).ok_or(None)?;
+        let Some((slot, pair)) = shard.get::<K, S::Stored>(hash, matches) else {
+            return Err(None);
+        };
         let is_negative = S::value(&pair.value).is_none();
         let outcome =
             match cache.l1.is_plainly_fresh(&shard, &pair.stamp, now) && context::is_plain() {
@@ -135,10 +101,10 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
     }
 
     pub(crate) fn peek(&self, hash: u64, matches: &dyn Fn(&K) -> bool) -> Option<S::Stored> {
-        let shard = self.cache.l1.table.read(hash);
+        let shard = self.cache().l1.table.read(hash);
         let (slot, pair) = shard.get::<K, S::Stored>(hash, matches)?;
-        let (meta, now) = (shard.meta(slot), self.cache.clock.now());
-        if now < meta.life.fresh_until && is_visible(&self.cache, meta, now) {
+        let (meta, now) = (shard.meta(slot), self.cache().clock.now());
+        if now < meta.life.fresh_until && is_visible(self.cache(), meta, now) {
             return Some(pair.value.clone());
         }
         None

@@ -1,13 +1,20 @@
 //! A run of the function's body, in the caller's place.
 
-use std::{any::Any, sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    pin::Pin,
+    sync::Arc,
+    task::{self, Poll},
+    time::Duration,
+};
 
 use smallvec::SmallVec;
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::{
-    context::{self, Context},
+    context::{self, Context, Restore},
+    deadline::Timer,
     freshness::Job,
     read::{Mode, Read},
     slot::{Slot, State},
@@ -15,8 +22,9 @@ use super::{
 use crate::{
     base::{
         clock::{Time, next_in_order},
-        value::{AnyValue, SharedError},
+        value::{AnyError, AnyValue, SharedError},
     },
+    config::sharing::Share,
     l1::{Load, Node},
     l2::Target,
     stats::Counter,
@@ -33,9 +41,15 @@ pub(crate) struct Values {
 }
 
 pub(crate) struct Failed {
-    /// The call's own output.
-    pub output: Box<dyn Any>,
+    pub error: AnyError,
     pub shared: Option<SharedError>,
+}
+
+impl Failed {
+    pub(super) fn new(error: AnyError, share: Share) -> Self {
+        let shared = share(&*error);
+        Self { error, shared }
+    }
 }
 
 /// A run that has begun.
@@ -53,20 +67,69 @@ pub(super) struct Ran {
     pub node: Option<Arc<Node>>,
 }
 
+pin_project_lite::pin_project! {
+    /// A body that runs in its span and its context, until a deadline. It is written by hand, since
+    /// combinators would be compiled for each function.
+    pub(crate) struct Loading<F> {
+        #[pin]
+        body: F,
+        surroundings: Surroundings,
+    }
+}
+
+struct Surroundings {
+    load: Arc<Load>,
+    span: Span,
+    timer: Timer,
+}
+
+impl Surroundings {
+    fn enter(&self) -> impl Sized {
+        let span = self.span.enter();
+        (
+            Restore::after(&|context| context.enter_load(&self.load)),
+            span,
+        )
+    }
+}
+
+impl<F: Future> Future for Loading<F> {
+    type Output = Option<F::Output>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let entered = this.surroundings.enter();
+        if let Poll::Ready(output) = this.body.poll(cx) {
+            return Poll::Ready(Some(output));
+        }
+        drop(entered);
+        match this.surroundings.timer.has_fired(cx) {
+            true => Poll::Ready(None),
+            false => Poll::Pending,
+        }
+    }
+}
+
 impl Read {
     /// Runs the body for [`keys_to_load`](Self::keys_to_load). Follow it with [`check`](Self::check).
     /// It gives `None` if a deadline came first.
-    pub fn load<F: Future>(&mut self, body: F) -> impl Future<Output = Option<F::Output>> + use<F> {
-        let body = self.begin_run(body);
-        self.timer_at(self.deadlines.hard).interrupts(body)
+    pub fn load<F: Future>(&mut self, body: F) -> Loading<F> {
+        let surroundings = self.surroundings();
+        Loading { body, surroundings }
     }
 
-    /// Returns the values to [`store`](Self::store), or else the output that the call fails with.
+    fn surroundings(&mut self) -> Surroundings {
+        let (load, span) = self.begin_untyped_run();
+        let timer = self.timer_at(self.deadlines.hard);
+        Surroundings { load, span, timer }
+    }
+
+    /// Returns the values to [`store`](Self::store), or else the error that the call fails with.
     /// With neither, the slots have their answers.
-    pub fn check(&mut self, output: Option<Output>) -> Result<Values, Option<Box<dyn Any>>> {
+    pub fn check(&mut self, output: Option<Output>) -> Result<Values, Option<AnyError>> {
         match output {
             Some(Ok(values)) => Ok(values),
-            Some(Err(failed)) => Err((!self.fail(failed.shared)).then_some(failed.output)),
+            Some(Err(failed)) => Err((!self.fail(failed.shared)).then_some(failed.error)),
             None => {
                 self.meet_deadline();
                 Err(None)
@@ -78,11 +141,12 @@ impl Read {
         &mut self,
         body: F,
     ) -> impl Future<Output = F::Output> + use<F> {
-        let (change, span) = self.begin_untyped_run();
+        let (load, span) = self.begin_untyped_run();
+        let change = move |context: &mut Context| context.enter_load(&load);
         context::scoped(change, body).instrument(span)
     }
 
-    fn begin_untyped_run(&mut self) -> (impl Fn(&mut Context) + use<>, Span) {
+    fn begin_untyped_run(&mut self) -> (Arc<Load>, Span) {
         let (cache, now) = (&self.cache, self.now());
         let is_write = self.mode == Mode::Write;
         let own_name = is_write.then(|| Target::Key(cache.config.names.id(&self.slots[0].key)));
@@ -124,7 +188,7 @@ impl Read {
                 tracing::info_span!("cache.load", cache = &*cache.config.names.label, keys)
             }
         };
-        (move |context: &mut Context| context.enter_load(&load), span)
+        (load, span)
     }
 
     pub(super) fn end_run(&mut self) -> Ran {

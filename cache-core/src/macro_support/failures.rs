@@ -5,10 +5,10 @@ use std::{fmt::Display, ops::Deref, time::Duration};
 use super::probe::Probe;
 use crate::{
     api::Builder,
-    base::{error::Error, key::Key, value::SharedError},
+    base::{error::Error, key::Key},
     config::{
         shape::{Fallible, Shape},
-        sharing::{self, HasCauses, Itself, Pointee},
+        sharing::{self, HasCauses, Itself, Pointee, Share},
     },
 };
 
@@ -35,28 +35,25 @@ pub fn timeout<K: Key, S: CanTimeOut>(builder: Builder<K, S>, timeout: Duration)
     S::set(builder, timeout)
 }
 
-/// How the error in an output `R` reaches other callers.
-pub struct Sharing<R>(fn(&R) -> Option<SharedError>);
-
 pub fn error_ttl<K: Key, S: Shape>(
     builder: Builder<K, S>,
     ttl: Duration,
-    sharing: Sharing<S::Output>,
+    share: Share,
 ) -> Builder<K, S> {
-    builder.keep_errors(ttl, sharing.0)
+    builder.keep_errors(ttl, share)
 }
 
-impl<T: 'static, E: Clone + Send + 'static> Probe<Result<T, E>, 0> {
-    pub fn sharing(&self) -> Sharing<Result<T, E>> {
-        Sharing(sharing::by_clone)
+impl<T, E: Clone + Send + 'static> Probe<Result<T, E>, 0> {
+    pub fn sharing(&self) -> Share {
+        sharing::by_clone::<E>
     }
 }
 
 macro_rules! by_message {
     ($($step:literal: [$($bound:tt)*] => $describe:expr;)*) => {$(
-        impl<T: 'static, E: From<Error> + 'static + $($bound)*> Probe<Result<T, E>, $step> {
-            pub fn sharing(&self) -> Sharing<Result<T, E>> {
-                Sharing(|output| sharing::by_message(output, $describe))
+        impl<T, E: From<Error> + 'static + $($bound)*> Probe<Result<T, E>, $step> {
+            pub fn sharing(&self) -> Share {
+                |error| sharing::by_message::<E>(error, $describe)
             }
         }
     )*};
@@ -77,10 +74,10 @@ by_message! {
 pub trait CanShare {}
 
 impl<R> Probe<R, 5> {
-    pub fn sharing(&self) -> Sharing<R>
+    pub fn sharing(&self) -> Share
     where
         R: CanShare,
     {
-        Sharing(|_| None)
+        sharing::not_at_all
     }
 }

@@ -4,7 +4,7 @@
 //! be declared. So each describes the function, and equal descriptions get the same registration.
 
 use std::{
-    any::{Any, TypeId, type_name},
+    any::{TypeId, type_name},
     collections::HashMap,
     fmt::Debug,
     panic::Location,
@@ -14,7 +14,10 @@ use std::{
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::path::{Scope, without_lifetimes};
+use super::{
+    definition::Definition,
+    path::{Scope, without_lifetimes},
+};
 use crate::config::{NameSource, Names};
 
 /// What the macro knows of a function.
@@ -77,7 +80,7 @@ pub(super) struct Registration {
     instantiation: Option<String>,
     is_named: bool,
     is_ambiguous: bool,
-    pub function: OnceLock<Box<dyn Any + Send + Sync>>,
+    pub definition: OnceLock<Definition>,
 }
 
 impl Registration {
@@ -125,7 +128,7 @@ impl Identity {
             instantiation,
             is_named: self.source.name.is_some(),
             is_ambiguous,
-            function: OnceLock::new(),
+            definition: OnceLock::new(),
         }));
         let place = self.source.location;
         namesakes.push((self, registration));

@@ -3,6 +3,7 @@
 mod abilities;
 mod arguments;
 mod bounds;
+mod definition;
 mod failures;
 mod identity;
 mod list;

@@ -1,31 +1,26 @@
 //! The `static` in each cached function, and the way from it to the cache.
 
 use std::{
-    any::{Any, TypeId, type_name},
-    cell::Cell,
-    panic::{AssertUnwindSafe, Location, catch_unwind},
+    any::{TypeId, type_name},
+    marker::PhantomData,
+    panic::Location,
     ptr,
-    sync::{Arc, OnceLock},
-    time::Duration,
+    sync::OnceLock,
 };
 
 use super::{
     bounds::Known,
-    identity::{Identity, Parameter, Registration, Source},
+    definition::{Definition, Recipe},
+    identity::{Identity, Parameter, Source},
     path::{self, Scope},
     setup::Setup,
 };
 use crate::{
-    api::{Builder, Cache, Instance},
+    api::{Builder, Cache},
     base::key::{AsKey, Key},
-    config::{
-        Config, Draft,
-        shape::{Convert, Shape},
-    },
-    load::{Lookup, TypedCache, context},
+    config::{Draft, shape::Shape},
+    load::{Lookup, TypedCache, Types, context},
 };
-
-type Erased = dyn Any + Send + Sync;
 
 /// All instantiations of a generic function share its statics, so this holds a list of them.
 pub struct Site {
@@ -35,7 +30,7 @@ pub struct Site {
 
 struct Instantiation {
     marker: Marker,
-    function: &'static Erased,
+    definition: &'static Definition,
     next: Box<OnceLock<Instantiation>>,
 }
 
@@ -47,10 +42,9 @@ struct Marker {
 }
 
 /// One instantiation of a cached function.
-pub struct CachedFn<K: Key, S: Shape> {
-    config: Arc<Config>,
-    convert: Convert<S::Output>,
-    on_default_instance: OnceLock<TypedCache<K, S>>,
+pub struct CachedFn<K, S> {
+    definition: &'static Definition,
+    types: PhantomData<fn(K, S)>,
 }
 
 impl Site {
@@ -74,127 +68,78 @@ impl Site {
         &'static self,
         parameters: &[fn() -> Parameter],
         builder: F,
-    ) -> <K as Known<&'static CachedFn<K, S>>>::Then {
+    ) -> <K as Known<CachedFn<K, S>>>::Then {
         let id = TypeId::of::<F>();
-        match self.find(id) {
-            Some(function) => function,
-            None => self.define(
-                Marker {
-                    id,
-                    name: type_name::<F>(),
-                },
-                parameters,
-                &builder,
-            ),
+        let definition = match self.find(id) {
+            Some(definition) => definition,
+            None => {
+                let (name, types) = (type_name::<F>(), const { &Types::of::<K, S>() });
+                self.define(Marker { id, name }, parameters, types, &|setup| {
+                    builder(setup).draft
+                })
+            }
+        };
+        CachedFn {
+            definition,
+            types: PhantomData,
         }
     }
 
     #[inline]
-    fn find<T: Any>(&'static self, marker: TypeId) -> Option<&'static T> {
+    fn find(&'static self, marker: TypeId) -> Option<&'static Definition> {
         let mut known = self.first.get()?;
         while known.marker.id != marker {
             known = known.next.get()?;
         }
-        known.function.downcast_ref()
+        Some(known.definition)
     }
 
     #[cold]
-    fn define<K: Key, S: Shape>(
+    fn define(
         &'static self,
         marker: Marker,
         parameters: &[fn() -> Parameter],
-        builder: &dyn Fn(&Setup) -> Builder<K, S>,
-    ) -> &'static CachedFn<K, S> {
-        let create = |registration: &Registration, fault: Option<String>| -> Box<Erased> {
-            let mut convert = Convert::of::<S>();
-            let mut draft = |setup: &Setup, is_blank| {
-                let builder = match is_blank {
-                    true => Builder::<K, S>::blank(setup.name, Duration::ZERO),
-                    false => builder(setup),
-                };
-                convert = builder.convert;
-                builder.draft
-            };
-            let types = Builder::<K, S>::type_names();
-            Box::new(CachedFn::<K, S> {
-                config: self.config(registration, fault, types, &mut draft),
-                convert,
-                on_default_instance: OnceLock::new(),
-            })
-        };
-        let function = self.register(marker, parameters, TypeId::of::<CachedFn<K, S>>(), &create);
-        function
-            .downcast_ref()
-            .expect("the type is part of the identity")
-    }
-
-    /// Evaluates the options. If they can't work, the function runs uncached. `draft` leaves them
-    /// out when its flag is set.
-    fn config(
-        &self,
-        registration: &Registration,
-        fault: Option<String>,
-        types: [&str; 3],
-        draft: &mut dyn FnMut(&Setup, bool) -> Box<Draft>,
-    ) -> Arc<Config> {
-        let setup = Setup {
-            name: &registration.name,
-            out_of_range: Cell::new(None),
-        };
-        let evaluated = catch_unwind(AssertUnwindSafe(|| draft(&setup, false))).ok();
-        let has_panicked = evaluated.is_none();
-        let mut draft = evaluated.unwrap_or_else(|| draft(&setup, true));
-        draft.config.names = registration.names();
-        draft.add_to_fingerprint(&registration.fingerprint.to_le_bytes());
-
-        let out_of_range = setup.out_of_range.get();
-        let fault = (fault.or_else(|| registration.fault.clone()))
-            .or_else(|| has_panicked.then(|| "one of its options panicked".into()))
-            .or_else(|| out_of_range.map(|option| format!("`{option}` is negative or too large")))
-            .or_else(|| draft.fault(types));
-        let config = draft.finish();
-        Arc::new(match fault {
-            Some(fault) => config.broken(&format!("{fault} (at {})", self.source.location)),
-            None => config,
-        })
-    }
-
-    fn register(
-        &'static self,
-        marker: Marker,
-        parameters: &[fn() -> Parameter],
-        types: TypeId,
-        create: &dyn Fn(&Registration, Option<String>) -> Box<Erased>,
-    ) -> &'static Erased {
+        types: &Types,
+        draft: &dyn Fn(&Setup) -> Box<Draft>,
+    ) -> &'static Definition {
         let identity = Identity {
             source: self.source,
             scope: Scope::of(marker.name),
             parameters: parameters.iter().map(|parameter| parameter()).collect(),
-            types,
+            types: (types.id)(),
         };
         let registration = identity.register();
-        let function = &**(registration.function).get_or_init(|| create(registration, None));
+        let create = |fault| {
+            let recipe = Recipe {
+                name: &registration.name,
+                names: registration.names(),
+                fingerprint: registration.fingerprint,
+                location: self.source.location,
+                types: *types,
+                draft,
+            };
+            Definition::new(recipe, fault)
+        };
+        let shared = (registration.definition).get_or_init(|| create(registration.fault.clone()));
+        let apart = || {
+            let name = marker.name;
+            let fault =
+                format!("it can't tell apart two types with one name in `{name}`; rename one");
+            &*Box::leak(Box::new(create(Some(fault))))
+        };
 
         let (mut place, mut is_taken) = (&self.first, false);
         loop {
             let known = place.get_or_init(|| Instantiation {
                 marker,
-                function: if is_taken {
-                    let fault = format!(
-                        "it can't tell apart two types with one name in `{}`; rename one",
-                        marker.name
-                    );
-                    Box::leak(create(registration, Some(fault)))
-                } else {
-                    function
-                },
+                definition: if is_taken { apart() } else { shared },
                 next: Box::default(),
             });
             if known.marker.id == marker.id {
-                return known.function;
+                return known.definition;
             }
             // Only a function's own parameters can be left out of its identity on purpose.
-            is_taken |= ptr::addr_eq(known.function, function) && !path::is_generic(marker.name);
+            is_taken |= ptr::eq(known.definition, shared) && !path::is_generic(marker.name);
             place = &known.next;
         }
     }
@@ -202,28 +147,26 @@ impl Site {
 
 impl<K: Key, S: Shape> CachedFn<K, S> {
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn lookup<Q: AsKey<K, M> + ?Sized, M>(&self, key: &Q) -> Lookup<S::Output> {
-        match self.on_default_instance.get() {
-            Some(typed) if !context::may_have_instance() => typed.lookup(key),
+    pub fn lookup<Q: AsKey<K, M> + ?Sized, M>(self, key: &Q) -> Lookup<S::Output> {
+        match self.definition.on_default_instance.get() {
+            Some(open) if !context::may_have_instance() => {
+                TypedCache::<K, S, _>::new(open).lookup(key)
+            }
             _ => self.open_and_lookup(key),
         }
     }
 
     #[cold]
-    fn open_and_lookup<Q: AsKey<K, M> + ?Sized, M>(&self, key: &Q) -> Lookup<S::Output> {
-        self.typed().lookup(key)
+    fn open_and_lookup<Q: AsKey<K, M> + ?Sized, M>(self, key: &Q) -> Lookup<S::Output> {
+        TypedCache::<K, S, _>::new(&self.definition.open()).lookup(key)
     }
 
-    pub fn handle(&self) -> Cache<K, S::Output> {
+    pub fn handle(self) -> Cache<K, S::Output> {
         Cache::from_typed(self.typed())
     }
 
     /// The cache on the current instance.
-    pub fn typed(&self) -> TypedCache<K, S> {
-        if context::instance().is_some() {
-            return Instance::current().open(&self.config, self.convert);
-        }
-        let open = || Instance::global().open(&self.config, self.convert);
-        self.on_default_instance.get_or_init(open).clone()
+    pub fn typed(self) -> TypedCache<K, S> {
+        TypedCache::new(self.definition.open())
     }
 }

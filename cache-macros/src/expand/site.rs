@@ -14,7 +14,7 @@ use crate::{
     syntax::{at, crate_path, local, words},
 };
 
-/// Evaluates to a `&'static Function`. The function and its handle each have a copy.
+/// Evaluates to a `CachedFn`. The function and its handle each have a copy.
 pub fn expression(model: &Model) -> TokenStream {
     let private = private(model, &Span::call_site());
     let function = model.function.item.sig.ident.unraw().to_string();
