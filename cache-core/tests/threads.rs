@@ -1,4 +1,4 @@
-//! Races between threads in the L1 index and the flight table.
+//! Races between threads in the L1 table and the flight table.
 
 use std::{
     future,
@@ -63,17 +63,24 @@ struct Row {
     announced: AtomicU64,
 }
 
-/// Mixes reads with writes, each followed by one kind of invalidation.
+/// Mixes reads with writes, each followed by one kind of invalidation. In a `crowd` of further keys
+/// the table also grows, splits and evicts. Returns how many entries were evicted.
 fn no_read_is_older_than_an_invalidation(
     build: impl FnOnce() -> Cache<usize, Output>,
     keys: usize,
     failure: f64,
-) {
+    crowd: usize,
+) -> u64 {
     let instance = Instance::for_test();
     let cache = instance.scope(async { build() }).now_or_never().unwrap();
     let rows: Vec<_> = (0..keys).map(|_| Row::default()).collect();
     race(&instance, async |mut rng| {
         for _ in 0..4000 {
+            for key in (0..crowd.min(3)).map(|_| keys + rng.usize(..crowd)) {
+                let load = async || Ok(Value { key, version: 0 });
+                let read = cache.get_or_load(&key, load).await;
+                assert_eq!(read.map(|value| value.key), Ok(key));
+            }
             let key = rng.usize(..keys);
             let Row { version, announced } = &rows[key];
             let write = || version.fetch_add(1, SeqCst) + 1;
@@ -92,7 +99,7 @@ fn no_read_is_older_than_an_invalidation(
                     let written = write();
                     let reach = match kind {
                         0 => cache.invalidate(&key).await,
-                        1 => cache.invalidate_all().await,
+                        1 if crowd == 0 || rng.u8(..) == 0 => cache.invalidate_all().await,
                         _ => invalidate_tag(key.to_string()).await,
                     };
                     reach.unwrap();
@@ -135,7 +142,9 @@ fn no_read_is_older_than_an_invalidation(
     assert!(cache.stats().hits() > 0 && cache.stats().misses > 0);
 
     instance.advance(100 * HOUR);
-    assert_eq!(cache.stats().entries, 0);
+    let stats = cache.stats();
+    assert_eq!((stats.entries, stats.bytes), (0, 0));
+    stats.evictions
 }
 
 macro_rules! tagged {
@@ -148,7 +157,7 @@ macro_rules! tagged {
 
 #[test]
 fn invalidations_win_on_hot_keys() {
-    no_read_is_older_than_an_invalidation(|| tagged!(HOUR).build_l1_only().unwrap(), 2, 0.05);
+    no_read_is_older_than_an_invalidation(|| tagged!(HOUR).build_l1_only().unwrap(), 2, 0.05, 0);
 }
 
 #[test]
@@ -160,7 +169,13 @@ fn invalidations_win_while_entries_are_evicted() {
             .build_l1_only()
             .unwrap()
     };
-    no_read_is_older_than_an_invalidation(build, 8, 0.05);
+    assert!(no_read_is_older_than_an_invalidation(build, 8, 0.05, 0) > 0);
+}
+
+#[test]
+fn invalidations_win_while_the_table_grows_and_splits() {
+    let build = || tagged!(HOUR).capacity(4096).build_l1_only().unwrap();
+    assert!(no_read_is_older_than_an_invalidation(build, 16, 0.05, 50_000) > 0);
 }
 
 #[test]
@@ -173,18 +188,18 @@ fn invalidations_win_over_old_values_that_stand_in() {
             .build_l1_only()
             .unwrap()
     };
-    no_read_is_older_than_an_invalidation(build, 1, 0.7);
+    no_read_is_older_than_an_invalidation(build, 1, 0.7, 0);
 }
 
 /// Each thread has rows of its own, so it knows exactly what a read must give. Removals and inserts
-/// keep the index that they share resizing.
+/// keep the table that they share resizing, and it splits on the way.
 #[test]
-fn no_entry_is_lost_or_hidden_while_the_index_resizes() {
+fn no_entry_is_lost_or_hidden_while_the_table_resizes() {
     let instance = Instance::for_test();
     let _entered = instance.enter();
     let cache: Cache<(u64, usize), u32> = Builder::new("rows", HOUR).build().unwrap();
     race(&instance, async |mut rng| {
-        let (owner, mut versions, mut is_cached) = (rng.u64(..), [0; 200], [false; 200]);
+        let (owner, mut versions, mut is_cached) = (rng.u64(..), [0; 1500], [false; 1500]);
         for _ in 0..8000 {
             let row = rng.usize(..versions.len());
             let load = async || {
@@ -199,6 +214,7 @@ fn no_entry_is_lost_or_hidden_while_the_index_resizes() {
             }
         }
     });
+    assert!(cache.stats().entries > 3000);
 }
 
 #[test]
@@ -226,23 +242,52 @@ fn threads_share_one_load_of_each_key() {
     assert_eq!(cache.stats().entries, loaded.len() as u64);
 }
 
+/// Reads and invalidates `keys` keys, whose values are their weights.
+fn crowd(instance: &Instance, cache: &Cache<u16, usize>, keys: u16) {
+    race(instance, async |mut rng| {
+        for _ in 0..6000 {
+            let key = rng.u16(..keys);
+            if rng.u8(..10) == 0 {
+                cache.invalidate(&key).await.unwrap();
+            }
+            let weight = usize::from(key % 7 + 1);
+            assert_eq!(cache.get_or_load(&key, async || weight).await, weight);
+        }
+    });
+}
+
 #[test]
 fn the_capacity_holds_under_concurrent_inserts() {
     let instance = Instance::for_test();
     let _entered = instance.enter();
-    let cache: Cache<u16, u16> = Builder::new("keys", HOUR).capacity(100).build().unwrap();
-    race(&instance, async |mut rng| {
-        for _ in 0..3000 {
-            let key = rng.u16(..400);
-            if rng.u8(..10) == 0 {
-                cache.invalidate(&key).await.unwrap();
-            }
-            assert_eq!(cache.get_or_load(&key, async || key).await, key);
+    for (capacity, keys) in [(400, 400), (20_000, 20_000)] {
+        let cache = Builder::new("keys", HOUR).capacity(capacity);
+        let cache = cache.weigh(|weight| *weight).build().unwrap();
+        crowd(&instance, &cache, keys);
+        let kept: Vec<_> = (0..keys).filter_map(|key| cache.peek(&key)).collect();
+        assert_eq!(cache.stats().entries, kept.len() as u64);
+        let weight = kept.iter().sum::<usize>() as u64;
+        assert!((capacity - 100..=capacity).contains(&weight), "{weight}");
+    }
+}
+
+#[test]
+fn the_memory_limit_holds_while_caches_evict_from_each_other() {
+    const LIMIT: u64 = 20_000_000;
+    let instance = Instance::for_test();
+    let _entered = instance.enter();
+    instance.set_memory_limit(LIMIT);
+    let caches = ["a", "b"].map(|name| {
+        let cache = Builder::new(name, HOUR).weigh(|weight| weight * 1000);
+        cache.build().unwrap()
+    });
+    thread::scope(|scope| {
+        for cache in &caches {
+            scope.spawn(|| crowd(&instance, cache, 20_000));
         }
     });
-    let kept = (0..400).filter(|key| cache.peek(key).is_some()).count() as u64;
-    assert!((50..=100).contains(&kept), "{kept} entries");
-    assert_eq!(cache.stats().entries, kept);
+    let bytes: u64 = caches.iter().map(|cache| cache.stats().bytes).sum();
+    assert!((LIMIT - 200_000..=LIMIT).contains(&bytes), "{bytes}");
 }
 
 /// A reader that is cloning a value holds its shard, whether by the lock or by a handle.

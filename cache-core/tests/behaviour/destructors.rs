@@ -3,7 +3,6 @@
 use std::{
     cell::RefCell,
     future,
-    panic::AssertUnwindSafe,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -92,9 +91,9 @@ async fn eviction_goes_on_after_a_drop_has_panicked() {
     let bomb = on_drop(move || assert!(!is_armed.swap(false, SeqCst), "the drop panics"));
     weighed(0, (1, bomb)).await;
     for id in 1..1000 {
-        // The heavy one evicts enough at a stroke for the index to free some on the spot.
+        // The heavy one evicts all the others, so the panic comes in the middle of that.
         let value = (if id == 90 { 100 } else { 1 }, on_drop(|| ()));
-        _ = AssertUnwindSafe(weighed(id, value)).catch_unwind().await;
+        weighed(id, value).await;
     }
     Instance::current().advance(secs(1));
     assert_eq!(weighed_cache().stats().entries, 100);

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use cache_core::{Builder, Instance, cached, invalidate_tag};
 use futures_util::FutureExt;
@@ -37,7 +37,7 @@ async fn a_hit_allocates_nothing_and_never_waits() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_least_recently_used_entry_is_evicted() {
+async fn the_oldest_unused_entry_is_evicted() {
     #[cached(ttl = 600, capacity = 100)]
     async fn same(id: u32) -> u32 {
         id
@@ -104,15 +104,118 @@ async fn one_heavy_entry_evicts_all_it_must_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_full_cache_holds_just_under_its_capacity_and_frees_what_it_evicts() {
+async fn a_full_cache_holds_exactly_its_capacity_and_frees_what_it_evicts() {
     let (_, _entered) = alone();
-    let cache = Builder::new("full", secs(600)).capacity(1000);
-    let (cache, value) = (cache.build_l1_only().unwrap(), Arc::new(()));
-    for id in 1..3000 {
-        cache.get_or_load(&id, async || value.clone()).await;
-        let alive = Arc::strong_count(&value) - 1;
-        assert!((id.min(990)..=1000).contains(&alive), "{alive} of {id}");
+    for capacity in [1, 1000, 5000] {
+        let cache = Builder::new("full", secs(600)).capacity(capacity);
+        let (cache, value) = (cache.build_l1_only().unwrap(), Arc::new(()));
+        for id in 1..3 * capacity {
+            cache.get_or_load(&id, async || value.clone()).await;
+            assert_eq!(Arc::strong_count(&value) as u64 - 1, id.min(capacity));
+        }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scan_does_not_displace_keys_that_are_read_again() {
+    let (_, _entered) = alone();
+    let cache = Builder::new("scanned", secs(600)).capacity(4000);
+    let cache = cache.build().unwrap();
+    for id in (0..2000).cycle().take(6000).chain(10_000..30_000) {
+        cache.get_or_load(&id, async || id).await;
+    }
+    // A hit on one of the newest entries does not count, so those few are lost.
+    let kept = (0..2000).filter_map(|id| cache.peek(&id)).count();
+    assert!(kept > 1300, "{kept}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn few_heavy_entries_in_a_large_capacity_keep_their_hot_keys() {
+    let (_, _entered) = alone();
+    let cache = Builder::new("heavy", secs(600)).capacity(1 << 30);
+    let cache = cache.weigh(|_| 1 << 25).build().unwrap();
+    for id in 100..1100 {
+        cache.get_or_load(&id, async || id).await;
+        cache.get_or_load(&(id % 4), async || id).await;
+    }
+    assert_eq!(cache.stats().misses, 1000 + 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn inserts_free_dead_entries_without_waiting_for_a_sweep() {
+    let (_, _entered) = alone();
+    let cache = Builder::new("brief", secs(1)).capacity(10_000_000);
+    let cache = cache.build().unwrap();
+    for id in 1..=60_000 {
+        cache.get_or_load(&id, async || id).await;
+        if id % 100 == 0 {
+            // Unlike `Instance::advance`, this does not sweep.
+            tokio::time::advance(secs(1) / 100).await;
+            assert!(cache.stats().entries < 12_000);
+        }
+    }
+    cache.invalidate_all().await.unwrap();
+    for id in 0..4000 {
+        cache.get_or_load(&id, async || 0).await;
+    }
+    assert_eq!(cache.stats().entries, 4000);
+}
+
+/// Entries with lifetimes of their own move between slots as others come and go.
+#[tokio::test(start_paused = true)]
+async fn a_sweep_frees_exactly_the_entries_that_are_dead() {
+    let (_, _entered) = alone();
+    let cache = Builder::new("mixed", secs(600)).max_age(|life: &u64| secs(*life));
+    let (cache, mut rng) = (cache.build().unwrap(), fastrand::Rng::with_seed(1));
+    let mut ends = HashMap::new();
+    for now in 0..200 {
+        for _ in 0..if now < 150 { 300 } else { 0 } {
+            let (id, life) = (rng.u16(..9000), rng.u64(1..50));
+            if rng.u8(..8) == 0 {
+                cache.invalidate(&id).await.unwrap();
+                ends.remove(&id);
+            } else {
+                let (life, _) = *ends.entry(id).or_insert((life, now + life));
+                assert_eq!(cache.get_or_load(&id, async || life).await, life);
+            }
+        }
+        if now == 100 {
+            cache.invalidate_all().await.unwrap();
+            ends.clear();
+        }
+        Instance::current().advance(secs(1));
+        ends.retain(|_, (_, end)| *end > now + 1);
+        assert_eq!(cache.stats().entries, ends.len() as u64, "at {now}");
+    }
+    assert_eq!(cache.stats().bytes, 0);
+}
+
+#[tokio::test]
+async fn a_loop_of_hits_lets_other_tasks_run() {
+    #[cached(ttl = 600)]
+    async fn one() -> u8 {
+        1
+    }
+    #[cached(ttl = 600, batch)]
+    async fn many(ids: Vec<u8>) -> HashMap<u8, u8> {
+        ids.into_iter().zip(1..).collect()
+    }
+    async fn yields<T>(call: impl AsyncFn() -> T) -> bool {
+        call().await;
+        let other = tokio::spawn(async {});
+        for _ in 0..10_000 {
+            call().await;
+        }
+        other.is_finished()
+    }
+    let (_, _entered) = alone();
+    let cache = one_cache();
+    assert!(yields(async || one().await).await);
+    assert!(yields(async || many(vec![1]).await).await);
+    assert!(yields(async || cache.get_or_load(&(), async || 1).await).await);
+    assert!(yields(async || cache.get_or_refresh(&(), || async { 1 }).await).await);
+    // A caller that polls only once always gets its hit.
+    assert!((0..10_000).all(|_| one().now_or_never().is_some()));
 }
 
 #[tokio::test(start_paused = true)]

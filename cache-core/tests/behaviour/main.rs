@@ -12,6 +12,7 @@ mod keys;
 mod lifetimes;
 mod limiter;
 mod loads;
+mod memory_limit;
 mod settings;
 mod shared_errors;
 mod slow_origins;

@@ -1,0 +1,141 @@
+//! The limit in bytes that caches without a `capacity` share.
+
+use std::sync::{Arc, OnceLock};
+
+use cache_core::{Builder, Cache, Instance, cached};
+
+use crate::support::*;
+
+const MB: u64 = 1_000_000;
+
+/// Each value is its own size in bytes.
+fn sized(name: &str) -> Cache<u32, u64> {
+    let cache = Builder::new(name, secs(600)).weigh(|bytes| *bytes as usize);
+    cache.build().unwrap()
+}
+
+async fn read(cache: &Cache<u32, u64>, ids: impl IntoIterator<Item = u32>, bytes: u64) {
+    for id in ids {
+        cache.get_or_load(&id, async || bytes).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_values_share_256_mib_by_default() {
+    #[cached(ttl = 600, skip(page))]
+    async fn first(_id: u32, page: &Arc<str>) -> Arc<str> {
+        page.clone()
+    }
+    #[cached(ttl = 600, skip(page))]
+    async fn second(_id: u32, page: &Arc<str>) -> Option<Arc<str>> {
+        Some(page.clone())
+    }
+    let (_, _entered) = alone();
+    let page = "x".repeat(200_000).into();
+    for id in 0..2000 {
+        first(id, &page).await;
+        second(id, &page).await;
+    }
+    let held = Arc::strong_count(&page) - 1;
+    assert!((1330..=(256 << 20) / 200_000).contains(&held), "{held}");
+    let bytes = [first_cache().stats().bytes, second_cache().stats().bytes];
+    assert!(bytes[0] + bytes[1] <= 256 << 20 && bytes[0].min(bytes[1]) > 100 * MB);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_cold_cache_gives_way_to_a_small_hot_one() {
+    let (_, _entered) = alone();
+    Instance::current().set_memory_limit(100 * MB);
+    let (cold, hot) = (sized("cold"), sized("hot"));
+    read(&cold, 0..1000, MB / 10).await;
+    for id in 1000..6000 {
+        read(&cold, [id], MB / 10).await;
+        read(&hot, [id % 300], MB / 10).await;
+    }
+    let stats = hot.stats();
+    assert!(stats.entries == 300 && stats.misses < 600, "{stats:?}");
+    assert!(stats.bytes + cold.stats().bytes <= 100 * MB);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_cache_gets_room_beside_a_hot_one_that_fills_the_limit() {
+    let (_, _entered) = alone();
+    Instance::current().set_memory_limit(100 * MB);
+    let (old, new) = (sized("old"), sized("new"));
+    for _ in 0..20 {
+        read(&old, 0..999, MB / 10).await;
+        read(&new, 0..20, MB / 10).await;
+    }
+    assert_eq!(new.stats().misses, 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_above_the_limit_is_returned_and_evicts_nothing() {
+    let (_, _entered) = alone();
+    Instance::current().set_memory_limit(MB);
+    let cache = sized("some");
+    read(&cache, 0..10, 1000).await;
+    assert_eq!(cache.get_or_load(&10, async || MB).await, MB);
+    assert_eq!((cache.stats().entries, cache.peek(&10)), (10, None));
+
+    read(&cache, [11], MB - 500).await;
+    assert_eq!(
+        (cache.stats().entries, cache.peek(&11)),
+        (1, Some(MB - 500))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lower_limit_evicts_at_once_but_not_from_a_cache_with_a_capacity() {
+    let (_, _entered) = alone();
+    let own = Builder::new("own", secs(600)).capacity(100);
+    let (own, shared) = (own.build().unwrap(), sized("shared"));
+    read(&own, 0..100, 0).await;
+    read(&shared, 0..5000, 1000).await;
+    Instance::current().set_memory_limit(MB);
+    assert!((MB - 2000..=MB).contains(&shared.stats().bytes));
+
+    Instance::current().set_memory_limit(0);
+    read(&shared, [0], 0).await;
+    assert_eq!((shared.stats().entries, own.stats().entries), (0, 100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_is_dropped_leaves_its_room_to_others() {
+    let (_, _entered) = alone();
+    Instance::current().set_memory_limit(11 * MB);
+    for _ in 0..3 {
+        let cache = sized("brief");
+        read(&cache, 0..10, MB).await;
+        assert_eq!(cache.stats().entries, 10);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_count_and_so_does_the_place_of_a_value_that_shows_nothing() {
+    #[derive(Clone)]
+    struct Opaque(#[expect(dead_code, reason = "only its size matters")] [u8; 3000]);
+    let (_, _entered) = alone();
+    let cache = Builder::new("opaque", secs(600)).build_l1_only().unwrap();
+    let key = "k".repeat(5000);
+    cache.get_or_load(&key, async || Opaque([0; 3000])).await;
+    let cache: Cache<String, Opaque> = cache;
+    assert!((8000..8300).contains(&cache.stats().bytes));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_points_to_itself_is_measured_and_stored() {
+    #[derive(Clone, serde::Deserialize)]
+    struct Ring(#[serde(skip)] Arc<OnceLock<Ring>>);
+    impl serde::Serialize for Ring {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            (self.0.get(), self.0.get()).serialize(serializer)
+        }
+    }
+    let (_, _entered) = alone();
+    let (cache, ring) = (Builder::new("ring", secs(600)), Ring(Arc::default()));
+    let cache = cache.build().unwrap();
+    ring.0.get_or_init(|| ring.clone());
+    cache.get_or_load(&0, async || ring).await;
+    assert_eq!(cache.stats().entries, 1);
+}
