@@ -1,11 +1,11 @@
-//! Heap bytes for each entry, with `u64` keys and values.
+//! Heap bytes for each entry with `u64` keys and values, and in all with large values.
 
 mod peers;
 
 use std::{alloc::System, ops::Range, thread, time::Duration};
 
 use benches::{TTL, block_on};
-use cache_core::{Builder, Cache, shape::Plain};
+use cache_core::{Builder, Cache, Instance, cached, shape::Plain};
 use peers::Quick;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
@@ -39,16 +39,21 @@ fn main() {
             });
             Box::new(moka)
         });
-        let filled = |builder: Builder<u64, Plain<u64>>| {
+        let filled = |builder: Builder<u64, Plain<u64>>, keys| {
             let cache = builder.capacity(entries).build_l1_only().unwrap();
-            fill(&cache, 0..entries);
+            fill(&cache, 0..keys);
             assert_eq!(cache.stats().entries, entries);
             Box::new(cache) as _
         };
         let builder = |name| Builder::new(format!("{name} {entries}"), TTL);
-        report("this crate", &|| filled(builder("plain")));
+        report("this crate", &|| filled(builder("plain"), entries));
+        // It then also remembers the keys that it has evicted.
+        report("this crate, after evictions", &|| {
+            filled(builder("evicting"), 3 * entries)
+        });
         report("this crate, a tag for each", &|| {
-            filled(builder("tagged").tags(move |id| tag(&(id + entries * 10))))
+            let tagged = builder("tagged").tags(move |id| tag(&(id + entries * 10)));
+            filled(tagged, entries)
         });
         report("quick_cache", &|| {
             let quick = Quick::new(entries);
@@ -56,6 +61,8 @@ fn main() {
             Box::new(quick)
         });
     }
+
+    large_values();
 
     println!("Megabytes for 10,000 entries, under endless new keys and tags");
     let (before, cache) = (
@@ -73,6 +80,45 @@ fn main() {
             (heap() - before) / 1e6
         );
     }
+}
+
+/// The peers count entries unless they are given a weigher.
+fn large_values() {
+    #[cached(ttl = 3600, tiers = l1)]
+    async fn page(id: u64) -> Vec<u8> {
+        vec![id as u8; 200_000]
+    }
+    #[cached(ttl = 3600, tiers = l1)]
+    async fn other_page(id: u64) -> String {
+        id.to_string().repeat(200_000)[..200_000].to_owned()
+    }
+
+    println!("MiB for two functions with values of 200 kB, after 10,000 keys each");
+    let before = heap();
+    let report = |name| {
+        println!(
+            "  {name:<34}{:>10.0}",
+            (heap() - before) / f64::from(1 << 20)
+        )
+    };
+    let moka = peers::moka(10_000);
+    block_on(async {
+        for id in 0..10_000 {
+            page(id).await;
+            other_page(id).await;
+        }
+    });
+    report("this crate, default settings");
+    Instance::current().set_memory_limit(0);
+    block_on(async {
+        for id in 0..10_000 {
+            moka.insert(id, vec![0_u8; 200_000]).await;
+        }
+    });
+    report("moka, one cache of 10,000");
+    Instance::current().set_memory_limit(256 << 20);
+    moka.invalidate_all();
+    block_on(moka.run_pending_tasks());
 }
 
 fn fill(cache: &Cache<u64, u64>, ids: Range<u64>) {

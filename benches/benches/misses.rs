@@ -2,7 +2,7 @@
 
 mod peers;
 
-use std::{env, fs::File, hint::black_box, io::BufReader, num::NonZero};
+use std::{cell::Cell, env, fmt::Display, fs::File, hint::black_box, io::BufReader, num::NonZero};
 
 use benches::{Race, TTL, block_on, is_wanted, loads, origin, time};
 use cache_core::{Builder, cached};
@@ -38,25 +38,7 @@ fn main() {
         .run();
 
     if is_wanted("miss ratio") {
-        println!(
-            "{:<26}{:>10}{:>11}{:>12}",
-            "Miss ratio", "capacity", "exact LRU", "this crate"
-        );
-        compare(
-            "Zipf over 100,000 keys",
-            &benches::zipf(100_000),
-            &[1000, 10_000],
-        );
-        let shipments = Workload::default().generate().map(|read| read.shipment);
-        compare(
-            "shipment tracking",
-            &shipments.collect::<Vec<_>>(),
-            &[500, 1000, 2000],
-        );
-        for path in env::args().filter(|argument| argument.ends_with(".xz")) {
-            let name = path.rsplit('/').next().unwrap();
-            compare(name, &read_trace(&path), &[100, 500, 2000, 8000]);
-        }
+        miss_ratios();
     }
 }
 
@@ -76,6 +58,69 @@ fn new_keys(call: impl AsyncFn(u64) -> u64) -> impl FnMut() -> f64 {
     }
 }
 
+fn miss_ratios() {
+    let shipments = Workload::default().generate().map(|read| read.shipment);
+    let mut workloads = vec![
+        ("Zipf, 100,000 keys".into(), benches::zipf(100_000)),
+        ("shipment tracking".into(), shipments.collect()),
+    ];
+    for path in env::args().filter(|argument| argument.ends_with(".xz")) {
+        let name = path
+            .rsplit('/')
+            .next()
+            .and_then(|file| file.split('.').next());
+        workloads.push((name.unwrap().to_owned(), read_trace(&path)));
+    }
+
+    let names = ["exact LRU", "this crate", "quick_cache", "moka, TinyLFU"];
+    println!("{:<22}{:>9}{}", "Miss ratio, %", "capacity", row(names));
+    let mut runs = Vec::new();
+    for (name, requests) in &workloads {
+        let requests = &requests[..requests.len().min(1_000_000)];
+        for &capacity in capacities(name) {
+            let percent = |misses| 100.0 * misses as f64 / requests.len() as f64;
+            let run = block_on(misses(requests, capacity)).map(percent);
+            println!(
+                "  {name:<20}{capacity:>9}{}",
+                row(run.map(|p| format!("{p:.2}")))
+            );
+            runs.push(run);
+        }
+    }
+    let summary = |title: &str, of: &dyn Fn(usize) -> f64| {
+        println!(
+            "  {title:<29}{}",
+            row([0, 1, 2, 3].map(|cache| format!("{:.2}", of(cache))))
+        );
+    };
+    summary("share of LRU's, geometric mean", &|cache| {
+        let logs = runs.iter().map(|run| (run[cache] / run[0]).ln());
+        (logs.sum::<f64>() / runs.len() as f64).exp()
+    });
+    summary("most points above LRU", &|cache| {
+        runs.iter()
+            .map(|run| run[cache] - run[0])
+            .fold(0.0, f64::max)
+    });
+}
+
+fn row(cells: [impl Display; 4]) -> String {
+    cells.map(|cell| format!("{cell:>15}")).concat()
+}
+
+/// Capacities at which the workload's misses depend on the policy.
+fn capacities(name: &str) -> &'static [u64] {
+    match name {
+        "Zipf, 100,000 keys" => &[1000, 10_000],
+        "shipment tracking" => &[500, 2000],
+        "w106" => &[2000, 10_000],
+        "corda" => &[512],
+        "multi2" => &[600, 2000],
+        "sprite" => &[300, 800],
+        _ => &[500, 2000, 8000],
+    }
+}
+
 /// One big-endian 32-bit key for each request.
 fn read_trace(path: &str) -> Vec<u64> {
     let (file, mut bytes) = (File::open(path).expect(path), Vec::new());
@@ -84,24 +129,21 @@ fn read_trace(path: &str) -> Vec<u64> {
     keys.map(|&key| u32::from_be_bytes(key).into()).collect()
 }
 
-fn compare(name: &str, requests: &[u64], capacities: &[u64]) {
-    for &capacity in capacities {
-        let mut lru = lru::LruCache::new(NonZero::new(capacity as usize).unwrap());
-        let exact = requests
-            .iter()
-            .filter(|&&id| lru.put(id, ()).is_none())
-            .count();
-        let cache = Builder::new(name, TTL)
-            .capacity(capacity)
-            .build_l1_only()
-            .unwrap();
-        block_on(async {
-            for id in requests {
-                cache.get_or_load(id, || async {}).await;
-            }
-        });
-        let percent = |misses| 100.0 * misses as f64 / requests.len() as f64;
-        let (exact, ours) = (percent(exact as u64), percent(cache.stats().misses));
-        println!("  {name:<24}{capacity:>10}{exact:>10.2}%{ours:>11.2}%");
+/// Of exact LRU, this crate, quick_cache and moka with its default policy.
+async fn misses(requests: &[u64], capacity: u64) -> [u64; 4] {
+    let mut lru = lru::LruCache::new(NonZero::new(capacity as usize).unwrap());
+    let ours = Builder::new(format!("trace {}", fastrand::u64(..)), TTL).capacity(capacity);
+    let ours = ours.build_l1_only().unwrap();
+    let (quick, moka) = (Quick::new(capacity), moka::future::Cache::new(capacity));
+    let misses = [0; 4].map(Cell::new);
+    let miss = |cache: usize| misses[cache].update(|count| count + 1);
+    for &id in requests {
+        lru.get_or_insert(id, || miss(0));
+        ours.get_or_load(&id, async || miss(1)).await;
+        quick.get(&id, || (id, miss(2)));
+        moka.get_with(id, async { miss(3) }).await;
+        // Otherwise moka holds more than its capacity for a while.
+        moka.run_pending_tasks().await;
     }
+    misses.map(Cell::into_inner)
 }

@@ -52,7 +52,8 @@ async fn the_oldest_unused_entry_is_evicted() {
         (stats.loads, stats.entries, stats.evictions),
         (1001, 100, 901)
     );
-    assert!((902..=1000).all(|id| same_cache().peek(&id).is_some()));
+    // By chance an older key can stay, if it is taken for one that came back.
+    assert!((906..=1000).all(|id| same_cache().peek(&id).is_some()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -124,9 +125,9 @@ async fn a_scan_does_not_displace_keys_that_are_read_again() {
     for id in (0..2000).cycle().take(6000).chain(10_000..30_000) {
         cache.get_or_load(&id, async || id).await;
     }
-    // A hit on one of the newest entries does not count, so those few are lost.
+    // A hit on one of the newest entries does not count, so a few are lost.
     let kept = (0..2000).filter_map(|id| cache.peek(&id)).count();
-    assert!(kept > 1300, "{kept}");
+    assert!(kept > 1950, "{kept}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -120,22 +120,30 @@ async fn keys_count_and_so_does_the_place_of_a_value_that_shows_nothing() {
     let key = "k".repeat(5000);
     cache.get_or_load(&key, async || Opaque([0; 3000])).await;
     let cache: Cache<String, Opaque> = cache;
-    assert!((8000..8300).contains(&cache.stats().bytes));
+    assert!((8000..8500).contains(&cache.stats().bytes));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_value_that_points_to_itself_is_measured_and_stored() {
     #[derive(Clone, serde::Deserialize)]
-    struct Ring(#[serde(skip)] Arc<OnceLock<Ring>>);
+    struct Ring {
+        #[serde(skip)]
+        next: Arc<OnceLock<Ring>>,
+    }
     impl serde::Serialize for Ring {
         fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            (self.0.get(), self.0.get()).serialize(serializer)
+            (self.next.get(), self.next.get()).serialize(serializer)
         }
     }
     let (_, _entered) = alone();
-    let (cache, ring) = (Builder::new("ring", secs(600)), Ring(Arc::default()));
+    let (cache, ring) = (
+        Builder::new("ring", secs(600)),
+        Ring {
+            next: Arc::default(),
+        },
+    );
     let cache = cache.build().unwrap();
-    ring.0.get_or_init(|| ring.clone());
+    ring.next.get_or_init(|| ring.clone());
     cache.get_or_load(&0, async || ring).await;
     assert_eq!(cache.stats().entries, 1);
 }

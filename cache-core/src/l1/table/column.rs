@@ -10,12 +10,12 @@ pub(super) fn push<T>(column: &mut Vec<T>, item: T) {
 pub(super) fn swap_remove<T>(column: &mut Vec<T>, slot: usize) -> T {
     let item = column.swap_remove(slot);
     let len = column.len();
-    if column.capacity() - len > 4 * spare(len) {
+    if column.capacity() - len > 8 * spare(len) {
         column.shrink_to(len + spare(len));
     }
     item
 }
 
 fn spare(len: usize) -> usize {
-    len / 8 + 4
+    len / 16 + 4
 }

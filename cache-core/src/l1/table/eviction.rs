@@ -19,6 +19,7 @@ enum Queue {
 }
 
 #[derive(Clone, Copy)]
+#[repr(C, packed)]
 struct Link {
     older: u32,
     newer: u32,
@@ -60,8 +61,8 @@ impl Queues {
         }
     }
 
-    /// Adds the next slot. A key that replaces its own entry has been wanted twice.
-    pub fn push(&mut self, hash: u32, is_replacement: bool, take_used: TakeUsed<'_>) {
+    /// Adds the next slot. One that `is_proven` skips the new queue.
+    pub fn push(&mut self, hash: u32, is_proven: bool, take_used: TakeUsed<'_>) {
         let slot = self.links.len();
         let ghost = self.ghosts.take(hash);
         let ghost = ghost.filter(|ghost| ghost.age < slot - slot / 10);
@@ -69,7 +70,7 @@ impl Queues {
             let step = if ghost.is_from_main { -1.0 } else { 1.0 };
             self.target = (self.target + step / slot as f32).clamp(0.01, 0.99);
         }
-        let queue = match is_replacement || ghost.is_some() {
+        let queue = match is_proven || ghost.is_some() {
             true => Queue::Main,
             false => Queue::Young,
         };

@@ -4,10 +4,13 @@
 //! than a worse choice of what to evict.
 
 /// A ghost is one word: a fingerprint of the hash, its queue, and that queue's count of evictions.
-const COUNT_BITS: u32 = 19;
+const COUNT_BITS: u32 = 13;
 const COUNT: u32 = (1 << COUNT_BITS) - 1;
 const FROM_MAIN: u32 = 1 << COUNT_BITS;
 const FINGERPRINT: u32 = !(FROM_MAIN | COUNT);
+
+/// With this many, what a tiny cache evicts does not depend on the seed of its hashes.
+const FEWEST_BUCKETS: usize = 64;
 
 type Bucket = [u32; 4];
 
@@ -16,6 +19,8 @@ pub(super) struct Ghosts {
     buckets: Box<[Bucket]>,
     /// From the new queue and from the main queue.
     evictions: [u32; 2],
+    /// The low bits of a count that a ghost leaves out, so that it takes long to wrap around.
+    shift: u32,
 }
 
 pub(super) struct Ghost {
@@ -27,13 +32,15 @@ pub(super) struct Ghost {
 impl Ghosts {
     /// `entries` is how many the shard holds.
     pub fn add(&mut self, hash: u32, is_from_main: bool, entries: usize) {
-        let wanted = entries / 2 + 1;
+        let wanted = (entries / 2).max(FEWEST_BUCKETS);
         if self.buckets.len() < wanted - wanted / 3 || self.buckets.len() > 2 * wanted {
             self.buckets = vec![Bucket::default(); wanted].into();
+            self.shift = (entries >> (COUNT_BITS - 3)).max(1).ilog2();
         }
         let count = &mut self.evictions[usize::from(is_from_main)];
-        *count = (*count + 1) & COUNT;
-        let word = fingerprint(hash) | if is_from_main { FROM_MAIN } else { 0 } | *count;
+        *count = count.wrapping_add(1);
+        let count = (*count >> self.shift) & COUNT;
+        let word = fingerprint(hash) | if is_from_main { FROM_MAIN } else { 0 } | count;
 
         let at = self.bucket(hash);
         let age = |way: &usize| match self.buckets[at][*way] {
@@ -60,7 +67,8 @@ impl Ghosts {
 
     fn read(&self, word: u32) -> Ghost {
         let is_from_main = word & FROM_MAIN != 0;
-        let age = self.evictions[usize::from(is_from_main)].wrapping_sub(word) & COUNT;
+        let count = self.evictions[usize::from(is_from_main)] >> self.shift;
+        let age = (count.wrapping_sub(word) & COUNT) << self.shift;
         Ghost {
             is_from_main,
             age: age as usize,

@@ -147,8 +147,8 @@ impl Shard {
         row.meta.born >= self.clearing && self.index.slots(row.hash).count() < MOST_WITH_ONE_HASH
     }
 
-    /// The shard has no entry with this key.
-    pub(super) fn push(&mut self, row: Row, is_replacement: bool) {
+    /// The shard has no entry with this key. One that `is_proven` has been wanted before.
+    pub(super) fn push(&mut self, row: Row, is_proven: bool) {
         let (slot, weight) = (self.metas.len(), row.weight);
         self.size.entries += 1;
         self.size.weight += weight;
@@ -162,7 +162,7 @@ impl Shard {
             column::push(extras, Extra { weight, verified });
         }
         let take_used = |slot| self.pairs.stamp(slot).take_used();
-        self.queues.push(row.hash, is_replacement, &take_used);
+        self.queues.push(row.hash, is_proven, &take_used);
         self.expiry.note(slot, self.due(slot));
     }
 
@@ -215,7 +215,7 @@ impl Shard {
         true
     }
 
-    /// Moves every entry to one of `count` new shards, where it keeps its queue.
+    /// Moves every entry to one of `count` new shards.
     pub(super) fn split(&mut self, count: usize, place: impl Fn(u32) -> usize) -> Vec<Self> {
         let empty = |_| Self {
             cleared: self.cleared,
@@ -224,8 +224,9 @@ impl Shard {
         };
         let mut shards: Vec<_> = (0..count).map(empty).collect();
         while let Some((slot, is_in_main)) = self.queues.first() {
+            let is_proven = is_in_main || self.pairs.stamp(slot).take_used();
             let row = self.remove(slot);
-            shards[place(row.hash)].push(row, is_in_main);
+            shards[place(row.hash)].push(row, is_proven);
         }
         shards
     }
