@@ -200,7 +200,10 @@ async fn slow_loads(rate: u64) -> String {
         .map(|pair| pair[1] - pair[0])
         .max()
         .unwrap();
-    let stored = server.query::<Vec<String>>(&["KEYS", "*slow(*)}"]).len();
+    let stored =
+        redis::Commands::scan_match::<_, String>(&mut server.connect().unwrap(), "*slow(*)}")
+            .unwrap()
+            .count();
     cells(format!(
         "{} are not stored; at most {busiest} scripts a second",
         rate * SECONDS - stored as u64

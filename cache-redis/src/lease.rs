@@ -5,6 +5,7 @@ use std::{iter, sync::atomic::Ordering::Relaxed};
 use cache_core::l2::{Claim, Claimed, LEASE_LIFE, LeaseAction, LeaseUpdate, MAX_TARGETS, Replies};
 
 use crate::{
+    merge::Merge,
     namespace::Namespace,
     net::{Deadline, Fault, Priority, Request, parse},
     scripts::{self, Script, millis},
@@ -19,6 +20,25 @@ const RENEWALS_PER_SCRIPT: usize = 250;
 const GRANTED: i64 = -1;
 const CHANGED: i64 = -2;
 const OTHER_VERSIONS: i64 = -3;
+
+/// A deletion on a single server, where one command takes many keys.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Delete;
+
+impl Merge for Delete {
+    type Item = String;
+    type Output = ();
+    const MOST: usize = 250;
+
+    fn send(
+        self,
+        namespace: &Namespace,
+        ids: &[String],
+        deadline: Deadline,
+    ) -> impl Future<Output = Replies<()>> {
+        namespace.delete(ids, deadline)
+    }
+}
 
 impl Namespace {
     /// A lease and its versions may be on different shards, so no script sees both. To save a round

@@ -4,10 +4,12 @@ use std::iter;
 
 use cache_core::{
     Error,
-    l2::{Position, Target},
+    l2::{MAX_TARGETS, Position, Replies, Target},
 };
+use futures_util::future::join_all;
 
 use crate::{
+    merge::Merge,
     namespace::Namespace,
     net::{Deadline, Request},
     scripts,
@@ -15,6 +17,43 @@ use crate::{
     stream::StreamId,
     versions::Version,
 };
+
+/// The announcement of a few targets.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Publish {
+    pub origin: u64,
+}
+
+impl Publish {
+    pub const FEW: usize = 4;
+}
+
+impl Merge for Publish {
+    type Item = Vec<Target>;
+    type Output = Position;
+    const MOST: usize = MAX_TARGETS / Self::FEW;
+
+    async fn send(
+        self,
+        namespace: &Namespace,
+        lists: &[Vec<Target>],
+        deadline: Deadline,
+    ) -> Replies<Position> {
+        match namespace
+            .publish(self.origin, &lists.concat(), deadline)
+            .await
+        {
+            // Redis may be refusing just one of them.
+            Err(_) if lists.len() > 1 && namespace.router.is_available() => {
+                let singly = lists
+                    .iter()
+                    .map(|targets| namespace.publish(self.origin, targets, deadline));
+                join_all(singly.collect::<Vec<_>>()).await
+            }
+            end => vec![end; lists.len()],
+        }
+    }
+}
 
 impl Namespace {
     pub async fn publish(

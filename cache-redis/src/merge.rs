@@ -1,78 +1,87 @@
-//! Sends concurrent reads as one, so that they share commands and versions.
+//! Sends concurrent requests of one kind as one, so that they share commands.
 
 use std::sync::{Arc, Weak};
 
 use cache_core::{
     Error,
-    l2::{Address, Check, Replies, Snapshot, current_runtime},
+    l2::{Replies, current_runtime},
 };
 use parking_lot::Mutex;
 use tokio::{runtime, sync::oneshot};
 
 use crate::{namespace::Namespace, net::Deadline};
 
-const MOST_READS: usize = 64;
+/// A kind of request. Requests merge if their kinds are equal.
+pub trait Merge: Copy + PartialEq + Send + Sync + 'static {
+    type Item: Send + Sync;
+    type Output: Send;
+    /// The most items in one request.
+    const MOST: usize;
 
-#[derive(Default)]
-pub struct Merger {
-    /// Each read in progress holds a clone.
-    readers: Arc<()>,
-    open: Mutex<Vec<(Lane, Weak<OpenBatch>)>>,
+    fn send(
+        self,
+        namespace: &Namespace,
+        items: &[Self::Item],
+        deadline: Deadline,
+    ) -> impl Future<Output = Replies<Self::Output>> + Send;
 }
 
-/// Reads merge within a runtime, which has its own connections, and within a shard, so that they
-/// never wait for another's.
-type Lane = (runtime::Id, Option<usize>, Check);
+pub struct Merger<M: Merge> {
+    /// Each request in progress holds a clone.
+    callers: Arc<()>,
+    /// The batch that still takes items, for each runtime and kind. A runtime has its own connections.
+    open: Mutex<Vec<(Lane<M>, Weak<OpenBatch<M>>)>>,
+}
+
+type Lane<M> = (runtime::Id, M);
 
 /// Empty once it has been sent.
-type OpenBatch = Mutex<Option<Batch>>;
+type OpenBatch<M> = Mutex<Option<Batch<M>>>;
 
-struct Batch {
-    addresses: Vec<Arc<Address>>,
-    readers: Vec<oneshot::Sender<Result<Snapshot, Error>>>,
+struct Batch<M: Merge> {
+    items: Vec<M::Item>,
+    callers: Vec<oneshot::Sender<Result<M::Output, Error>>>,
     deadline: Deadline,
 }
 
-impl Merger {
-    pub async fn read(
+impl<M: Merge> Default for Merger<M> {
+    fn default() -> Self {
+        Self {
+            callers: Arc::default(),
+            open: Mutex::default(),
+        }
+    }
+}
+
+impl<M: Merge> Merger<M> {
+    pub async fn send(
         &self,
         namespace: &Arc<Namespace>,
-        addresses: &[Arc<Address>],
-        check: Check,
+        kind: M,
+        item: M::Item,
         deadline: Deadline,
-    ) -> Replies<Snapshot> {
-        let reader = Arc::clone(&self.readers);
-        let is_alone = Arc::strong_count(&reader) == 2;
-        match addresses {
-            // A batch has the least time limit of its reads, so a hurried one stays out.
-            [address] if !is_alone && namespace.router.context.is_ample(deadline.limit) => {
-                let reply = self.join(namespace, address, check, deadline).await;
-                vec![
-                    reply.unwrap_or_else(|_| {
-                        Err(Error::unavailable("the runtime is shutting down"))
-                    }),
-                ]
-            }
-            _ => namespace.read(addresses, check, deadline).await,
+    ) -> Result<M::Output, Error> {
+        let caller = Arc::clone(&self.callers);
+        let is_alone = Arc::strong_count(&caller) == 2;
+        // A batch has the least time limit of its requests, so a hurried one stays out.
+        if is_alone || !namespace.router.context.is_ample(deadline.limit) {
+            return Box::pin(kind.send(namespace, &[item], deadline))
+                .await
+                .remove(0);
         }
+        let reply = self.join(namespace, kind, item, deadline).await;
+        reply.unwrap_or_else(|_| Err(Error::unavailable("the runtime is shutting down")))
     }
 
     fn join(
         &self,
         namespace: &Arc<Namespace>,
-        address: &Arc<Address>,
-        check: Check,
+        kind: M,
+        item: M::Item,
         deadline: Deadline,
-    ) -> oneshot::Receiver<Result<Snapshot, Error>> {
+    ) -> oneshot::Receiver<Result<M::Output, Error>> {
         let runtime = current_runtime();
-        let lane = (
-            runtime.id(),
-            namespace
-                .router
-                .shard(|| namespace.keys.entry(&address.id).slot),
-            check,
-        );
-        let (reader, reply) = oneshot::channel();
+        let (lane, (caller, reply)) = ((runtime.id(), kind), oneshot::channel());
 
         let mut open = self.open.lock();
         if let Some(batch) = open
@@ -80,37 +89,35 @@ impl Merger {
             .find(|(other, _)| *other == lane)
             .and_then(|(_, batch)| batch.upgrade())
             && let Some(batch) = &mut *batch.lock()
-            && batch.readers.len() < MOST_READS
+            && batch.items.len() < M::MOST
         {
-            batch.addresses.push(Arc::clone(address));
-            batch.readers.push(reader);
+            batch.items.push(item);
+            batch.callers.push(caller);
             batch.deadline.limit = batch.deadline.limit.min(deadline.limit);
             return reply;
         }
         let batch = Batch {
-            addresses: vec![Arc::clone(address)],
-            readers: vec![reader],
+            items: vec![item],
+            callers: vec![caller],
             deadline,
         };
         let batch = Arc::new(Mutex::new(Some(batch)));
         open.retain(|(other, batch)| *other != lane && batch.strong_count() > 0);
         open.push((lane, Arc::downgrade(&batch)));
         drop(open);
-        runtime.spawn(send(Arc::clone(namespace), check, batch));
+        runtime.spawn(send_batch(Arc::clone(namespace), kind, batch));
         reply
     }
 }
 
-async fn send(namespace: Arc<Namespace>, check: Check, batch: Arc<OpenBatch>) {
+async fn send_batch<M: Merge>(namespace: Arc<Namespace>, kind: M, batch: Arc<OpenBatch<M>>) {
     // Lets the tasks that are ready to run join, and waits for nothing else.
     tokio::task::yield_now().await;
     let Some(batch) = batch.lock().take() else {
         return;
     };
-    let snapshots = namespace
-        .read(&batch.addresses, check, batch.deadline)
-        .await;
-    for (reader, snapshot) in batch.readers.into_iter().zip(snapshots) {
-        let _ = reader.send(snapshot);
+    let replies = Box::pin(kind.send(&namespace, &batch.items, batch.deadline)).await;
+    for (caller, reply) in batch.callers.into_iter().zip(replies) {
+        let _ = caller.send(reply);
     }
 }

@@ -7,6 +7,7 @@ use redis::{Cmd, Value};
 
 use crate::{
     keys::Key,
+    merge::Merge,
     namespace::{Namespace, Reply},
     net::{Deadline, Fault, Kind, Priority, Request, SizeHint},
     stream::Record,
@@ -19,6 +20,28 @@ const COMMAND_ENTRIES: usize = 256;
 
 /// The keys of one `MGET`, and the size and number of the entries among them.
 type Group = (Range<usize>, Option<(SizeHint, usize)>);
+
+/// Reads merge within a shard, so that they never wait for another's.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Read {
+    pub shard: Option<usize>,
+    pub check: Check,
+}
+
+impl Merge for Read {
+    type Item = Arc<Address>;
+    type Output = Snapshot;
+    const MOST: usize = 64;
+
+    fn send(
+        self,
+        namespace: &Namespace,
+        addresses: &[Arc<Address>],
+        deadline: Deadline,
+    ) -> impl Future<Output = Replies<Snapshot>> {
+        namespace.read(addresses, self.check, deadline)
+    }
+}
 
 impl Namespace {
     pub async fn read(

@@ -9,13 +9,16 @@ use cache_core::{
 };
 
 use crate::{
-    follower::Follower, journal::Journal, merge::Merger, namespace::Namespace, net::Deadline,
+    follower::Follower, journal::Journal, lease::Delete, log::Publish, merge::Merger,
+    namespace::Namespace, net::Deadline, read::Read,
 };
 
 /// Redis as a second tier.
 pub struct Store {
     namespace: Arc<Namespace>,
-    merger: Merger,
+    reads: Merger<Read>,
+    deletions: Merger<Delete>,
+    announcements: Merger<Publish>,
     follower: Follower,
 }
 
@@ -23,7 +26,9 @@ impl Store {
     pub fn new(namespace: Arc<Namespace>) -> Self {
         Self {
             namespace,
-            merger: Merger::default(),
+            reads: Merger::default(),
+            deletions: Merger::default(),
+            announcements: Merger::default(),
             follower: Follower::default(),
         }
     }
@@ -37,9 +42,23 @@ impl L2 for Store {
         check: Check,
         limit: Duration,
     ) -> Replies<Snapshot> {
-        self.merger
-            .read(&self.namespace, addresses, check, Deadline::after(limit))
-            .await
+        let (namespace, deadline) = (&self.namespace, Deadline::after(limit));
+        let [address] = addresses else {
+            return Box::pin(namespace.read(addresses, check, deadline)).await;
+        };
+        let shard = namespace
+            .router
+            .shard(|| namespace.keys.entry(&address.id).slot);
+        vec![
+            self.reads
+                .send(
+                    namespace,
+                    Read { shard, check },
+                    Arc::clone(address),
+                    deadline,
+                )
+                .await,
+        ]
     }
 
     async fn claim(&self, claims: &[Claim<'_>], limit: Duration) -> Replies<Claimed> {
@@ -53,7 +72,15 @@ impl L2 for Store {
     }
 
     async fn delete(&self, ids: &[String], limit: Duration) -> Replies<()> {
-        self.namespace.delete(ids, Deadline::after(limit)).await
+        let (namespace, deadline) = (&self.namespace, Deadline::after(limit));
+        match ids {
+            [id] if !self.is_sharded() => vec![
+                self.deletions
+                    .send(namespace, Delete, id.clone(), deadline)
+                    .await,
+            ],
+            _ => Box::pin(namespace.delete(ids, deadline)).await,
+        }
     }
 
     async fn publish(
@@ -62,9 +89,15 @@ impl L2 for Store {
         targets: &[Target],
         limit: Duration,
     ) -> Result<Position, Error> {
-        self.namespace
-            .publish(origin, targets, Deadline::after(limit))
-            .await
+        let (namespace, deadline) = (&self.namespace, Deadline::after(limit));
+        match targets.len() {
+            1..=Publish::FEW => {
+                self.announcements
+                    .send(namespace, Publish { origin }, targets.to_vec(), deadline)
+                    .await
+            }
+            _ => Box::pin(namespace.publish(origin, targets, deadline)).await,
+        }
     }
 
     async fn follow(&self, after: Option<Position>) -> Result<LogPage, Error> {
@@ -116,7 +149,7 @@ impl L2 for Store {
     }
 
     fn is_reachable(&self) -> bool {
-        self.namespace.router.is_available()
+        self.namespace.router.is_reachable()
     }
 
     fn journal(&self, name: &str) -> Arc<dyn l2::Journal> {

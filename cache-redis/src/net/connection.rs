@@ -59,6 +59,7 @@ impl Connection {
 struct Task {
     status: Arc<Status>,
     inbox: mpsc::UnboundedReceiver<Vec<Job>>,
+    arrivals: Vec<Vec<Job>>,
     queue: Queue,
     timer: Pin<Box<Sleep>>,
     silent_since: Instant,
@@ -71,6 +72,7 @@ async fn run(status: Arc<Status>, inbox: mpsc::UnboundedReceiver<Vec<Job>>) {
     let mut task = Task {
         status,
         inbox,
+        arrivals: Vec::new(),
         queue: Queue::default(),
         timer: Box::pin(sleep(TICK)),
         silent_since: Instant::now(),
@@ -133,18 +135,30 @@ impl Task {
     }
 
     fn take_jobs(&mut self, cx: &mut Context<'_>) {
+        // All at once: each poll that is ready uses up some of the task's turn.
         while !self.is_closing
-            && let Poll::Ready(jobs) = self.inbox.poll_recv(cx)
+            && let Poll::Ready(count) =
+                self.inbox
+                    .poll_recv_many(cx, &mut self.arrivals, usize::MAX)
         {
-            let Some(jobs) = jobs else {
+            if count == 0 {
                 return self.close();
-            };
+            }
             let now = Instant::now();
-            let soonest = jobs.iter().map(|job| job.limit).fold(TICK, Duration::min);
+            let soonest = self
+                .arrivals
+                .iter()
+                .flatten()
+                .map(|job| job.limit)
+                .fold(TICK, Duration::min);
             if self.timer.deadline() > now + soonest {
                 self.timer.as_mut().reset(now + soonest);
             }
-            jobs.into_iter().for_each(|job| self.queue.push(job, now));
+            self.arrivals
+                .drain(..)
+                .flatten()
+                .for_each(|job| self.queue.push(job, now));
+            self.arrivals.shrink_to(64);
         }
     }
 
@@ -175,7 +189,7 @@ impl Task {
                 return Ok(());
             };
             read?;
-            self.status.progress.fetch_add(1, Relaxed);
+            self.status.note_answer(self.silent_since);
         }
     }
 
@@ -228,9 +242,10 @@ impl Task {
         let (overdue, next) = self
             .queue
             .take_overdue(due, self.silent_since, status.latency());
-        let is_to_blame =
+        let was_ample =
             |(job, fault): &(Job, Fault)| fault.kind == Kind::Down && context.is_ample(job.limit);
-        if !self.is_closing && overdue.iter().any(is_to_blame) {
+        let has_failed = !self.is_closing && overdue.iter().any(was_ample);
+        if has_failed && status.is_to_blame(self.silent_since, due) {
             status.fail(&Fault::silence());
         }
         for (job, fault) in overdue {
@@ -243,6 +258,10 @@ impl Task {
             } else {
                 status.endpoint.connect_timeout()
             });
+        }
+        if has_failed && self.is_connected && context.is_ample(silence) {
+            // If the server is up, this connection alone has gone dead.
+            self.close();
         }
         Ok(next.map_or(TICK, |next| TICK.min(next - now)))
     }

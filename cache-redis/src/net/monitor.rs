@@ -60,18 +60,18 @@ pub async fn run(status: Arc<Status>) {
 
 /// Returns whether the server answered in time.
 async fn beat(status: &Status, peer: &mut Peer, was_down: bool) -> bool {
-    let (progress, started) = (status.progress.load(Relaxed), Instant::now());
+    let started = Instant::now();
     let probed = probe(status, peer, redis::pipe(), status.context.budget).await;
     status.note_round_trip(started.elapsed());
     match &probed {
         Ok(_) if was_down => status.recover(),
-        Ok(_) => {}
+        Ok(_) => status.note_answer(Instant::now()),
         // It redirects its requests, until it has left the layout.
         Err(fault) if fault.kind == Kind::Demoted && status.context.is_cluster.load(Relaxed) => {
             status.context.rediscover.notify_one();
         }
         // A server that answers other requests is busy, not down.
-        Err(fault) if fault.kind == Kind::Down && status.progress.load(Relaxed) != progress => {}
+        Err(fault) if fault.kind == Kind::Down && !status.is_to_blame(started, Instant::now()) => {}
         Err(fault) => status.fail(fault),
     }
     probed.is_ok()

@@ -32,6 +32,8 @@ const ATTEMPTS: u32 = 10;
 /// It is not worth finding out whose fault a shorter wait was.
 const NEGLIGIBLE: Duration = Duration::from_millis(2);
 
+const BRIEF: Duration = Duration::from_secs(2);
+
 pub struct Router {
     layout: Arc<RwLock<Layout>>,
     pub context: Arc<Context>,
@@ -278,6 +280,16 @@ impl Router {
 
     pub fn is_available(&self) -> bool {
         self.layout.read().is_available()
+    }
+
+    /// As [`Router::is_available`], but a brief outage does not count.
+    pub fn is_reachable(&self) -> bool {
+        let layout = self.layout.read();
+        !layout.nodes.is_empty()
+            && layout
+                .nodes
+                .iter()
+                .all(|node| node.status.down_for() < BRIEF)
     }
 
     pub fn is_healthy(&self) -> bool {

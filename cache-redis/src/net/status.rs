@@ -1,10 +1,7 @@
 //! What is known of one primary: who it is, and whether it is worth asking.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -31,8 +28,6 @@ pub struct Status {
     state: Mutex<State>,
     /// Changes when the connections that carry requests must be replaced.
     pub(super) resets: watch::Sender<()>,
-    /// Grows whenever bytes arrive on one of them.
-    pub(super) progress: AtomicU64,
     pub(super) wake_monitor: Notify,
 }
 
@@ -40,6 +35,9 @@ pub struct Status {
 struct State {
     /// Why requests fail at once, until the monitor gets an answer.
     outage: Option<Fault>,
+    down_since: Option<Instant>,
+    /// When the server last sent something, on any connection.
+    last_answer: Option<Instant>,
     identity: Option<Identity>,
     generation: u64,
     /// Without a replication id, any lost connection may hide a restart. Requests then fail until
@@ -59,7 +57,6 @@ impl Status {
             context: Arc::clone(context),
             state: Mutex::default(),
             resets: watch::Sender::new(()),
-            progress: 0.into(),
             wake_monitor: Notify::new(),
         };
         status.raise_doubt();
@@ -150,7 +147,10 @@ impl Status {
 
     pub(super) fn fail(&self, fault: &Fault) {
         self.raise_doubt();
-        let earlier = self.state.lock().outage.replace(fault.clone());
+        let mut state = self.state.lock();
+        let earlier = state.outage.replace(fault.clone());
+        state.down_since.get_or_insert_with(Instant::now);
+        drop(state);
         self.resets.send_replace(());
         if earlier.is_none() {
             tracing::warn!(server = %self.endpoint, cause = %fault, "Redis is down, and the cache goes on without it");
@@ -168,7 +168,9 @@ impl Status {
     }
 
     pub(super) fn recover(&self) {
-        self.state.lock().outage = None;
+        let mut state = self.state.lock();
+        (state.outage, state.down_since) = (None, None);
+        drop(state);
         self.context.wake_lineage.notify_one();
         tracing::info!(server = %self.endpoint, "Redis is back");
     }
@@ -183,6 +185,25 @@ impl Status {
             )),
             None => Ok(()),
         }
+    }
+
+    pub(super) fn down_for(&self) -> Duration {
+        self.state
+            .lock()
+            .down_since
+            .map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    pub(super) fn note_answer(&self, now: Instant) {
+        self.state.lock().last_answer = Some(now);
+    }
+
+    /// Whether a wait that began at `start` and is over shows that the server is down. It is not
+    /// if it was answering others towards the end, unless it is too slow for all of them.
+    pub(super) fn is_to_blame(&self, start: Instant, end: Instant) -> bool {
+        let last_answer = self.state.lock().last_answer;
+        last_answer.is_none_or(|answer| answer < start + (end - start) / 2)
+            || self.latency() >= self.context.budget
     }
 
     pub(super) fn note_round_trip(&self, time: Duration) {

@@ -146,6 +146,42 @@ async fn large_entries_are_asked_for_a_few_at_a_time() {
 }
 
 #[tokio::test]
+async fn concurrent_invalidations_share_a_script_and_a_refused_one_fails_alone() {
+    let server = Server::start();
+    let gateway = Gateway::to(server.port(), |words| {
+        match words.iter().any(|word| word == "refused") {
+            true => Ruling::Refuse("ERR not this one"),
+            false => Ruling::Pass,
+        }
+    });
+    let store = patient(&gateway.url()).connect().await.unwrap();
+    let publish = async |tag: String| store.publish(1, &[Target::Tag(tag)], AMPLE).await.is_ok();
+    let scripts = calls(&server, "evalsha");
+    assert_eq!(
+        join_all((0..20).map(|n| publish(n.to_string()))).await,
+        [true; 20]
+    );
+    assert_eq!(calls(&server, "evalsha") - scripts, 2);
+    let tags = ["first", "second", "refused", "fourth"].map(String::from);
+    assert_eq!(join_all(tags.map(publish)).await, [true, true, false, true]);
+}
+
+#[tokio::test]
+async fn one_dead_connection_is_replaced_and_is_no_outage() {
+    let (server, budget) = (Server::start(), Duration::from_secs(2));
+    let proxy = Proxy::to(server.port());
+    let store = patient(&proxy.url())
+        .time_budget(budget)
+        .connect()
+        .await
+        .unwrap();
+    proxy.hold_replies("shop:{f(1)}");
+    assert!(store.read(&[address(1)], Check::Versions, budget).await[0].is_err());
+    assert!(store.is_healthy());
+    assert!(store.read(&[address(2)], Check::Versions, budget).await[0].is_ok());
+}
+
+#[tokio::test]
 async fn renewals_share_scripts() {
     let server = Server::start();
     let store = patient(&server.url()).connect().await.unwrap();
