@@ -108,6 +108,11 @@ impl Flight {
         self.marked.load(SeqCst) || self.load.get().is_some_and(|load| !load.is_clean())
     }
 
+    /// The call that runs its load. With `window`, that may be another than its leader.
+    pub fn runner(&self) -> &Arc<Leader> {
+        self.load.get().map_or(&self.leader, |load| &load.leader)
+    }
+
     /// The failure that callers still share, under `error_ttl`.
     pub fn lasting_failure(&self, now: Time) -> Option<&Failure> {
         match self.result.get()? {

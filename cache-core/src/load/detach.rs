@@ -68,13 +68,12 @@ impl Read {
             }
         }
 
-        let is_call = self.mode == Mode::Call;
-        let timer = self.timer_at(if is_call {
-            self.deadlines.hard
-        } else {
-            Time::NEVER
+        // A replacement has to be in force when its call returns.
+        let timer = self.timer_at(match self.mode.replaces() {
+            true => Time::NEVER,
+            false => self.deadlines.hard,
         });
-        let outlives_call = is_call && self.cache.config.options.detach;
+        let outlives_call = !self.mode.replaces() && self.cache.config.options.detach;
         let mut unfinished = Unfinished(Some((self.cache.clone(), work)), outlives_call);
         Box::pin(runtime::on_current(async move {
             let Some((_, work)) = &mut unfinished.0 else {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     base::value::SharedError,
-    l1::{Entry, Failure, Flight, FlightResult, Status, Waiters},
+    l1::{Entry, Failure, FlightResult, Status, Waiters},
     l2::Lease,
     stats::{Counter, Outcome},
 };
@@ -58,9 +58,7 @@ impl Read {
     }
 
     /// Answers a slot with the failure of someone else's flight, or has it try again.
-    pub(super) fn share_failure(&mut self, index: usize, flight: &Flight, failure: Failure) {
-        self.audience
-            .depend_on(&flight.load.get().and_then(|load| load.end()));
+    pub(super) fn share_failure(&mut self, index: usize, failure: Failure) {
         let stand_in = self.stand_in_for(&self.slots[index]);
         let slot = &mut self.slots[index];
         match (stand_in, failure.error) {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     base::clock::Time,
-    l1::{Answer, Flight, FlightResult, KeyLock, Leader, Status, Waiters},
+    l1::{Answer, Flight, FlightResult, KeyLock, Leader, Node, Status, Waiters},
     l2::Snapshot,
     stats::{Counter, Outcome},
 };
@@ -85,12 +85,6 @@ impl Read {
                 true => caller.join_or_lead(slot, location),
                 false => slot.state = State::Unshared,
             }
-            if let State::Waiting(flight) = &slot.state
-                && let Some(failure) = flight.lasting_failure(now).cloned()
-            {
-                let flight = flight.clone();
-                self.share_failure(index, &flight, failure);
-            }
         }
     }
 
@@ -101,37 +95,50 @@ impl Read {
             };
             let (flight, cache) = (flight.clone(), &self.cache);
             let stuck_at = cache.config.options.stuck_at(flight.leader.active_at());
+            let was_running = !flight.is_finished();
             let result = tokio::select! {
                 biased;
                 result = flight.result() => result,
                 () = cache.clock.sleep_until(stuck_at.min(self.waits_until)) => FlightResult::Abandoned,
             };
-            match result {
-                FlightResult::Value(answer) if self.may_take(&flight, &answer) => {
-                    self.slots[index].state = State::Done(Ok(answer));
-                    continue;
-                }
-                FlightResult::Value(answer) if !answer.was_loaded => {}
-                FlightResult::Failed(failure) => {
-                    self.audience.note_wait();
-                    self.share_failure(index, &flight, failure);
-                    continue;
-                }
-                FlightResult::Unshared => self.slots[index].failures = MOST_FAILURES,
-                FlightResult::Value(_) | FlightResult::Abandoned => self.audience.note_wait(),
+            let has_waited = match &result {
+                FlightResult::Value(answer) => answer.was_loaded,
+                _ => was_running,
+            };
+            if has_waited {
+                self.audience.note_wait();
             }
-            self.slots[index].state = State::New;
+            self.slots[index].state = match result {
+                FlightResult::Value(answer) if self.may_take(&flight, &answer) => {
+                    State::Done(Ok(answer))
+                }
+                FlightResult::Failed(failure) => {
+                    let node = flight.load.get().and_then(|load| load.end());
+                    if self.was_valid_at_start(&node) {
+                        self.audience.depend_on(&node);
+                        self.share_failure(index, failure);
+                        continue;
+                    }
+                    State::New
+                }
+                FlightResult::Unshared => {
+                    self.slots[index].failures = MOST_FAILURES;
+                    State::New
+                }
+                FlightResult::Value(_) | FlightResult::Abandoned => State::New,
+            };
         }
     }
 
-    /// A flight learns what its value depends on only as it goes. So it may turn out that an
-    /// invalidation had covered the value before this call began.
     fn may_take(&self, flight: &Flight, answer: &Answer) -> bool {
-        let was_valid = answer
-            .node
-            .iter()
-            .all(|node| node.was_valid_at(self.began, &self.cache.trust));
-        was_valid && (!answer.used_l2 || self.may_use_l2_of(flight))
+        self.was_valid_at_start(&answer.node) && (!answer.used_l2 || self.may_use_l2_of(flight))
+    }
+
+    /// A flight learns what its result depends on only as it goes. So it may turn out that an
+    /// invalidation had covered the result before this call began.
+    fn was_valid_at_start(&self, node: &Option<Arc<Node>>) -> bool {
+        let trust = &self.cache.trust;
+        node.iter().all(|node| node.was_valid_at(self.began, trust))
     }
 
     /// With `tiers = l2` a call sees every invalidation that has returned, and what an older flight
@@ -201,7 +208,7 @@ impl Caller<'_> {
         let flights = lock.flights();
         if flights
             .iter()
-            .any(|flight| self.leader.is_nested_in(&flight.leader))
+            .any(|flight| self.leader.is_nested_in(flight.runner()))
         {
             slot.state = State::Unshared;
             return None;
@@ -209,14 +216,10 @@ impl Caller<'_> {
         // L2 may hold the old value that a refresh is replacing.
         let l2_may_serve = || in_l2 && self.cache.follower.is_following();
         let may_wait = self.may_wait && slot.failures < MOST_FAILURES;
-        let may_join = |flight: &&Arc<Flight>| match flight.is_finished() {
-            true => self.is_underway(flight),
-            false => {
-                may_wait
-                    && self.is_underway(flight)
-                    && !self.would_block(flight)
-                    && (flight.waiters == Waiters::Anyone || !l2_may_serve())
-            }
+        let may_join = |flight: &&Arc<Flight>| {
+            (flight.is_finished() || may_wait && !self.would_block(flight))
+                && self.is_underway(flight)
+                && (flight.waiters == Waiters::Anyone || !l2_may_serve())
         };
         if let Some(flight) = flights.iter().find(may_join) {
             if self.leader.parent.is_some() {

@@ -59,6 +59,7 @@ impl Read {
                     now < meta.life.fresh_until && cache.l1.status(meta, now) == Status::Usable
                 })
             {
+                self.audience.note_wait();
                 slot.outcome = slot.outcome.map(|_| Outcome::Coalesced);
                 slot.state = State::Done(Ok(entry.into()));
             }

@@ -119,6 +119,8 @@ impl Read {
                         address: address.clone(),
                         needs_versions: true,
                     });
+                    // Another's load has ended since the read, perhaps while this one queued.
+                    slot.outcome = slot.outcome.map(|_| Outcome::Coalesced);
                 }
                 (Some(Claimed::Busy { failures }), _) => {
                     self.audience.note_wait();

@@ -144,11 +144,12 @@ impl Slot {
     }
 
     /// Hands the slot's flight and its load to another read, and leaves it waiting for that.
+    /// A slot with no flight has nothing to wait for, and stays open.
     pub(super) fn give_away(&mut self) -> Self {
         let left = self
             .flight()
             .cloned()
-            .map_or(State::Dropped, State::Waiting);
+            .map_or(State::Unshared, State::Waiting);
         Self {
             state: mem::replace(&mut self.state, left),
             outcome: None,
