@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use cache_core::Observed;
 use serde::{Deserialize, Serialize};
 
 /// Ordered by `step`, as many things happen within one millisecond.
@@ -32,13 +33,23 @@ impl fmt::Debug for Moment {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Value {
     pub load: usize,
-    pub key: u8,
+    pub key: u16,
     pub max_age: u64,
 }
 
-/// The error of the load with this index.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Failure(pub usize);
+pub enum Failure {
+    /// The error of the load with this index.
+    Load(usize),
+    Timeout,
+}
+
+impl From<cache_core::Error> for Failure {
+    fn from(error: cache_core::Error) -> Self {
+        assert!(error.is_timeout(), "{error}");
+        Self::Timeout
+    }
+}
 
 /// An answer for each key, in order.
 pub type Answers = Result<Vec<Option<Value>>, Failure>;
@@ -48,37 +59,61 @@ pub type Answers = Result<Vec<Option<Value>>, Failure>;
 pub struct Life {
     pub began: Moment,
     pub crashed: Moment,
+    pub is_disabled: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    /// Its load can go on behind it.
+    Owning,
+    /// All its loads run in its place.
+    Borrowing,
+    Peek,
+    /// Inside `refresh`.
+    Refresh,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub node: usize,
     pub function: usize,
-    pub keys: Vec<u8>,
+    pub keys: Vec<u16>,
+    pub spelling: u8,
+    pub way: Way,
     /// The load that made this call.
     pub within: Option<usize>,
+    pub is_untracked: bool,
+    /// Whether its node was disabled when it began.
+    pub is_disabled: bool,
+    /// When the `consistent` around it was first polled.
+    pub consistent: Option<Moment>,
     pub began: Moment,
     pub ended: Moment,
     /// `None` if it was cancelled, panicked, or was a `peek` that found nothing.
     pub answers: Option<Answers>,
+    pub observed: Option<Observed>,
 }
 
 /// A run of a function's body, or the write of a write-through from its commit on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Load {
+    pub id: usize,
     pub node: usize,
     pub function: usize,
-    pub keys: Vec<u8>,
+    pub keys: Vec<u16>,
     /// The call that it ran for or behind. A write has none.
     pub call: Option<usize>,
+    /// What it gave to `tag`.
+    pub tags: Vec<Tag>,
     pub began: Moment,
     pub ended: Moment,
     /// `None` if it was dropped. A panic counts as an error.
     pub answers: Option<Answers>,
+    pub has_panicked: bool,
 }
 
 impl Load {
-    pub fn answer(&self, key: u8) -> Option<Option<Value>> {
+    pub fn answer(&self, key: u16) -> Option<Option<Value>> {
         let place = self.keys.iter().position(|&mine| mine == key)?;
         Some(self.answers.as_ref()?.as_ref().ok()?[place])
     }
@@ -86,53 +121,61 @@ impl Load {
     pub fn has_failed(&self) -> bool {
         matches!(self.answers, Some(Err(_)))
     }
+
+    pub fn was_dropped(&self) -> bool {
+        self.answers.is_none() && self.ended < Moment::NEVER
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scope {
-    Key {
-        function: usize,
-        key: u8,
-    },
-    Function(usize),
-    /// The tag of one key, in every function.
-    Row(u8),
-    /// The tag that every entry has.
+pub enum Tag {
+    /// That of one key, in every function.
+    Row(u16),
+    /// Every entry has it.
     Table,
+    /// No entry has it from the start.
+    Label(u16),
 }
 
-impl Scope {
-    pub fn covers(self, function: usize, key: u8) -> bool {
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Key { .. } => self == Self::Key { function, key },
-            Self::Function(mine) => mine == function,
-            Self::Row(mine) => mine == key,
-            Self::Table => true,
+            Self::Row(key) => write!(f, "row:{key}"),
+            Self::Table => f.write_str("table"),
+            Self::Label(label) => write!(f, "label:{label}"),
         }
     }
 }
 
-/// An invalidation, or a write-through in its role as one.
+/// What an invalidation names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    Key { function: usize, key: u16 },
+    Function(usize),
+    Tag(Tag),
+}
+
+/// An invalidation, a repeat of one, or a write or a refresh in its role as one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Invalidation {
     pub node: usize,
-    pub scope: Scope,
+    pub scopes: Vec<Scope>,
     pub began: Moment,
-    /// What was loaded before this is out of date.
+    /// The commit. What was loaded before this is out of date.
     pub cutoff: Moment,
     /// When it has to be in force on its own node.
     pub in_force: Moment,
-    /// When it returned `Ok`, or else a `flush` after it returned.
+    /// When the second tier was known to have it.
     pub acknowledged: Moment,
-    /// It is of a write that failed or was cancelled, and so is repeated for 30 s.
-    pub is_in_doubt: bool,
+    pub intent: Intent,
 }
 
-impl Invalidation {
-    /// When it, or its last repeat, has reached the second tier.
-    pub fn last_sent(&self) -> u64 {
-        self.acknowledged.ms + if self.is_in_doubt { 30_000 } else { 0 }
-    }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Intent {
+    None,
+    /// The writer has not come past asking for it.
+    Asked,
+    Noted,
 }
 
 #[derive(Clone, Default, PartialEq)]

@@ -10,13 +10,17 @@
 mod batch;
 mod check;
 mod commits;
+mod functions;
 mod history;
 mod node;
+mod origin;
 mod plan;
 mod schedules;
+mod waiters;
 mod world;
+mod writes;
 
-use std::{env, ops::Range, panic, thread};
+use std::{cell::Cell, env, ops::Range, panic, sync::Once, thread};
 
 use check::{Rule, Violation};
 use history::History;
@@ -40,9 +44,24 @@ fn replay(seed: u64) -> String {
 
 fn simulate(seed: u64, flaw: Option<Flaw>) -> (Plan, History) {
     let plan = Plan::new(seed);
-    let history = panic::catch_unwind(|| world::run(&plan, flaw));
-    let history = history.unwrap_or_else(|_| panic!("Replay it with: {}", replay(seed)));
+    let history = without_panic(|| world::run(&plan, flaw));
+    let history = history.unwrap_or_else(|| panic!("Replay it with: {}", replay(seed)));
     (plan, history)
+}
+
+/// `None` if anything on this thread panicked, even a task that nobody waits for.
+fn without_panic<T>(run: impl FnOnce() -> T + panic::UnwindSafe) -> Option<T> {
+    thread_local!(static HAS_PANICKED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            report(panic);
+        }));
+    });
+    let output = panic::catch_unwind(run).ok();
+    output.filter(|_| !HAS_PANICKED.take())
 }
 
 fn violation(seed: u64, flaw: Option<Flaw>) -> Option<Violation> {

@@ -9,6 +9,12 @@ use crate::batch;
 pub const TIME_BUDGET: u64 = 250;
 /// Longer than any run, so that a takeover can't hide a deadlock.
 pub const NEVER: u64 = 3_600_000;
+/// When the invalidation of a write that may still commit is repeated.
+pub const REPEATS: [u64; 3] = [1000, 5000, 30_000];
+/// How many tags there are that only `tag` gives.
+pub const LABELS: u16 = 2;
+/// L1 splits into shards at 2,048 entries.
+pub const CROWDED_CAPACITY: u16 = 2100;
 
 pub fn millis(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -40,6 +46,8 @@ pub enum Tiers {
 pub struct Options {
     /// Which of the functions in [`batch`] this is.
     pub batch: Option<usize>,
+    /// Whether equal keys may serialise differently.
+    pub has_spellings: bool,
     pub tiers: Tiers,
     pub ttl: u64,
     pub jitter: u64,
@@ -55,11 +63,17 @@ pub struct Options {
     pub takeover_after: u64,
     pub audit: f64,
     pub shares_errors: bool,
+    pub timeout: Option<u64>,
+    pub soft_timeout: Option<u64>,
+    pub detach: bool,
+    pub error_ttl: Option<u64>,
+    pub window: Option<u64>,
 }
 
 impl Options {
     pub const PLAIN: Self = Self {
         batch: None,
+        has_spellings: false,
         tiers: Tiers::Both,
         ttl: 60_000,
         jitter: 0,
@@ -75,33 +89,51 @@ impl Options {
         takeover_after: NEVER,
         audit: 0.0,
         shares_errors: false,
+        timeout: None,
+        soft_timeout: None,
+        detach: false,
+        error_ttl: None,
+        window: None,
     };
 
     fn random(rng: &mut Rng) -> Self {
         let tiers = pick(rng, &[Tiers::L1, Tiers::L2, Tiers::Both, Tiers::Both]);
-        Self {
-            batch: None,
+        let plain = Self {
             tiers,
+            has_spellings: rng.u8(..5) == 0,
+            ..Self::PLAIN
+        };
+        // A value that lasts shows a lost invalidation best.
+        if rng.u8(..4) == 0 {
+            return plain;
+        }
+        let stale_if_error = pick(rng, &[0, 0, 600, 5000]);
+        Self {
             ttl: pick(rng, &[30, 300, 1000, 60_000]),
             jitter: pick(rng, &[0, 0, 200]),
             stale: pick(rng, &[0, 0, 300, 5000]),
-            stale_if_error: pick(rng, &[0, 0, 600, 5000]),
+            stale_if_error,
             negative_ttl: pick(rng, &[0, 100, 2000]),
             early_refresh: rng.u8(..4) == 0,
             has_max_age: rng.u8(..4) == 0,
             l1_ttl: pick(rng, &[None, None, Some(100)]).filter(|_| tiers == Tiers::Both),
-            max_lag: pick(rng, &[None, None, Some(300)]),
+            max_lag: pick(rng, &[None, None, Some(300)]).filter(|_| tiers != Tiers::L2),
             capacity: pick(rng, &[None, None, Some(2)]).filter(|_| tiers != Tiers::L2),
             max_loads: pick(rng, &[None, None, Some(1), Some(2)]),
             takeover_after: pick(rng, &[NEVER, NEVER, 700]),
             audit: pick(rng, &[0.0, 0.0, 0.0, 0.0, 0.3]),
             shares_errors: rng.bool(),
+            timeout: pick(rng, &[None, None, None, None, Some(30), Some(150)]),
+            soft_timeout: pick(rng, &[None, Some(20)]).filter(|_| stale_if_error > 0),
+            detach: rng.u8(..4) == 0,
+            error_ttl: pick(rng, &[None, None, None, Some(400)]),
+            ..plain
         }
     }
 
     /// Whether a value may be reloaded while it is still served.
     pub fn refreshes(&self) -> bool {
-        self.stale > 0 || self.early_refresh
+        self.stale > 0 || self.early_refresh || self.soft_timeout.is_some()
     }
 }
 
@@ -110,20 +142,30 @@ impl Options {
 pub struct Plan {
     pub seed: u64,
     pub weather: Weather,
+    pub is_sharded: bool,
+    /// Whether the first function's L1 is filled with other keys, until it splits and evicts.
+    pub is_crowded: bool,
+    /// Whether the run goes on until the last repeat of an invalidation is due.
+    pub lingers: bool,
     pub nodes: usize,
-    pub keys: u8,
+    pub keys: u16,
     pub max_lag: u64,
     pub functions: Vec<Options>,
     /// The longest pause between two operations.
     pub pause: u64,
     /// The longest ordinary load.
     pub load_time: u64,
-    // The rest are chances: of an operation, of a load, or of a key in a load.
+    // The rest are chances: of an operation, of a call, of a load, or of a key in a load.
     pub invalidation: f64,
     pub write_through: f64,
+    pub writer: f64,
     pub cancellation: f64,
     pub crash: f64,
+    pub switch: f64,
+    pub consistent: f64,
+    pub refresh: f64,
     pub nesting: f64,
+    pub late_tag: f64,
     pub slowness: f64,
     pub failure: f64,
     pub absence: f64,
@@ -146,27 +188,47 @@ impl Plan {
             let at = rng.usize(..=functions.len());
             functions.insert(at, pick(rng, &batch::OPTIONS));
         }
+        let is_crowded = rng.u8(..50) == 0;
+        if is_crowded {
+            functions[0] = Options {
+                tiers: Tiers::L1,
+                capacity: Some(CROWDED_CAPACITY.into()),
+                ..Options::PLAIN
+            };
+        }
         Self {
             seed,
             weather,
+            is_sharded: rng.u8(..4) == 0,
+            is_crowded,
+            lingers: rng.u8(..30) == 0,
             nodes: if weather == Weather::Alone {
                 1
             } else {
                 rng.usize(2..=3)
             },
-            keys: rng.u8(1..=4),
+            keys: rng.u16(1..=4),
             max_lag: pick(rng, &[600, 1500]),
             functions,
             pause: pick(rng, &[10, 40, 150]),
             load_time: pick(rng, &[3, 40, 200]),
             invalidation: pick(rng, &[0.0, 0.03, 0.1, 0.25]),
             write_through: pick(rng, &[0.0, 0.0, 0.03, 0.2]),
+            writer: pick(rng, &[0.0, 0.0, 0.03, 0.1]),
             cancellation: pick(rng, &[0.0, 0.05, 0.3]),
             crash: pick(rng, &[0.0, 0.0, 0.02]),
-            nesting: pick(rng, &[0.0, 0.0, 0.2, 0.6]),
+            switch: pick(rng, &[0.0, 0.0, 0.0, 0.05]) * f64::from(!is_crowded),
+            consistent: pick(rng, &[0.0, 0.0, 0.3]),
+            refresh: pick(rng, &[0.0, 0.0, 0.0, 0.1]),
+            nesting: pick(rng, &[0.0, 0.2, 0.5]),
+            late_tag: pick(rng, &[0.0, 0.0, 0.4]),
             slowness: pick(rng, &[0.0, 0.0, 0.05]),
             failure: pick(rng, &[0.0, 0.0, 0.1, 0.5]),
             absence: pick(rng, &[0.0, 0.0, 0.2]),
         }
+    }
+
+    pub fn is_stormy(&self) -> bool {
+        self.weather == Weather::Stormy
     }
 }

@@ -6,16 +6,17 @@ use cache_core::{Instance, l2::Settings};
 use fastrand::Rng;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use testkit::memory::{Backup, Faults, Flaw, Link, Store, Wire};
+use testkit::memory::{Backup, Faults, Flaw, Link, Request, Store, Wire};
 use tokio::{
     task::{AbortHandle, JoinSet},
     time::{Instant, sleep, timeout},
 };
 
 use crate::{
-    history::{History, Life, Moment, Scope},
-    node::{Node, PlannedPanic},
-    plan::{Plan, TIME_BUDGET, Weather, millis, pick},
+    history::{History, Life, Moment, Scope, Tag},
+    node::{Node, Place},
+    origin::PlannedPanic,
+    plan::{LABELS, Plan, REPEATS, TIME_BUDGET, Weather, millis, pick},
 };
 
 const OPERATIONS: usize = 100;
@@ -48,9 +49,36 @@ impl World {
     }
 
     /// The argument of a call: one key under `end`, or for a batch several, with repeats.
-    pub fn keys(&self, function: usize, end: u8) -> Vec<u8> {
+    pub fn keys(&self, function: usize, end: u16) -> Vec<u16> {
         let most = self.plan.functions[function].batch.map_or(1, |_| 4);
-        self.random(|rng| (0..rng.u8(1..=most)).map(|_| rng.u8(..end)).collect())
+        self.random(|rng| (0..rng.u8(1..=most)).map(|_| rng.u16(..end)).collect())
+    }
+
+    pub fn spelling(&self, function: usize) -> u8 {
+        let has_spellings = self.plan.functions[function].has_spellings;
+        self.random(|rng| rng.u8(..=u8::from(has_spellings)))
+    }
+
+    /// What one call invalidates: a function, some of its keys, or some tags.
+    fn scopes(&self) -> Vec<Scope> {
+        let plan = &self.plan;
+        self.random(|rng| {
+            let (function, kind) = (rng.usize(..plan.functions.len()), rng.u8(..8));
+            let count = if kind == 0 {
+                1
+            } else {
+                pick(rng, &[1, 1, 1, 3])
+            };
+            let scope = |_| {
+                let (key, label) = (rng.u16(..plan.keys), Tag::Label(rng.u16(..LABELS)));
+                match kind {
+                    0 => Scope::Function(function),
+                    1..5 => Scope::Key { function, key },
+                    _ => Scope::Tag(pick(rng, &[Tag::Row(key), Tag::Table, label, label])),
+                }
+            };
+            (0..count).map(scope).collect()
+        })
     }
 }
 
@@ -60,6 +88,7 @@ pub fn run(plan: &Plan, flaw: Option<Flaw>) -> History {
     runtime.block_on(async {
         let mut rng = Rng::with_seed(!plan.seed);
         let store = Store::new(rng.u64(..));
+        store.set_sharded(plan.is_sharded);
         flaw.inspect(|&flaw| store.break_with(flaw));
         let world = Arc::new(World {
             plan: plan.clone(),
@@ -102,11 +131,15 @@ impl Driver {
             let host = self.boot().await;
             self.hosts.push(host);
         }
-        for _ in 0..OPERATIONS {
+        for done in 0..OPERATIONS {
             let host = self.rng.usize(..plan.nodes);
-            if self.rng.f64() < plan.crash {
+            if plan.is_crowded && done == OPERATIONS / 3 {
+                self.spawn(host, self.hosts[host].node.clone().crowd());
+            } else if self.rng.f64() < plan.crash {
                 self.crash(host).await;
-            } else if plan.weather == Weather::Stormy && self.rng.f64() < 0.12 {
+            } else if self.rng.f64() < plan.switch {
+                self.hosts[host].node.switch();
+            } else if plan.is_stormy() && self.rng.f64() < 0.12 {
                 self.disturb(host);
             } else {
                 self.operate(host);
@@ -116,7 +149,7 @@ impl Driver {
             }
         }
 
-        if plan.weather == Weather::Stormy {
+        if plan.is_stormy() {
             self.hosts
                 .iter()
                 .for_each(|host| host.link.set_faults(Faults::default()));
@@ -124,17 +157,25 @@ impl Driver {
         }
         self.world.record(|history, now| history.recovered = now);
         self.finish().await;
-        sleep(millis(200)).await;
+        // The later looks come after a dead writer's intent, and after each repeat.
+        let pauses = [200, 5000, REPEATS[1], REPEATS[2] - 2 * REPEATS[1]];
+        let looks = match plan.lingers {
+            true => pauses.len(),
+            false => 1 + usize::from(plan.crash * plan.writer > 0.0),
+        };
+        for pause in &pauses[..looks] {
+            sleep(millis(*pause)).await;
+            self.look_at_every_key().await;
+        }
+    }
+
+    async fn look_at_every_key(&mut self) {
+        let plan = self.world.plan.clone();
         for host in 0..plan.nodes {
             for function in 0..plan.functions.len() {
                 for key in 0..plan.keys {
-                    self.spawn(
-                        host,
-                        self.hosts[host]
-                            .node
-                            .clone()
-                            .call(function, vec![key], None),
-                    );
+                    let node = self.hosts[host].node.clone();
+                    self.spawn(host, node.call(function, vec![key], Place::default()));
                 }
             }
         }
@@ -162,6 +203,7 @@ impl Driver {
             history.nodes.push(Life {
                 began,
                 crashed: Moment::NEVER,
+                is_disabled: false,
             });
             history.nodes.len() - 1
         });
@@ -240,7 +282,18 @@ impl Driver {
                     stall: pick(rng, &[0.0, 0.05, 0.3]),
                     stall_time: millis(pick(rng, &[200, LONGEST_STALL])),
                     item_failure: pick(rng, &[0.0, 0.0, 0.2]),
-                    late: None,
+                    late: pick(
+                        rng,
+                        &[
+                            None,
+                            None,
+                            None,
+                            Some(Request::Follow),
+                            Some(Request::Publish),
+                            Some(Request::Read),
+                        ],
+                    )
+                    .map(|request| (request, millis(rng.u64(..=100)))),
                 };
                 self.hosts[host].link.set_faults(faults);
                 format!("node {}: {faults:?}", self.hosts[host].node.id)
@@ -258,34 +311,24 @@ impl Driver {
             &self.world.plan,
             &mut self.rng,
         );
-        let (function, key) = (rng.usize(..plan.functions.len()), rng.u8(..plan.keys));
-        let entry = Scope::Key { function, key };
+        let (function, key) = (rng.usize(..plan.functions.len()), rng.u16(..plan.keys));
         let patience = match rng.f64() < plan.cancellation {
             true => pick(rng, &[0, 2, 10, 50, 300]),
             false => 2 * PATIENCE,
         };
         let patience = millis(rng.u64(patience / 2..=patience));
-
-        let is_write = rng.f64() < plan.write_through;
-        if !is_write && rng.f64() >= plan.invalidation {
-            let call = node.call(function, self.world.keys(function, plan.keys), None);
-            return self.spawn(host, timeout(patience, call).map(drop));
-        }
-        let wider = [Scope::Function(function), Scope::Row(key), Scope::Table];
-        let scope = if is_write || rng.bool() {
-            entry
+        let world = &self.world;
+        let operation = if rng.f64() < plan.write_through {
+            node.write_through(function, key).boxed()
+        } else if rng.f64() < plan.writer {
+            let lists = (0..rng.u8(1..=2)).flat_map(|_| world.scopes());
+            node.write(lists.collect()).boxed()
+        } else if rng.f64() < plan.invalidation {
+            node.invalidate(world.scopes()).boxed()
         } else {
-            pick(rng, &wider)
+            node.call(function, world.keys(function, plan.keys), Place::default())
         };
-        self.spawn(host, async move {
-            let index = node.begin_invalidation(scope);
-            _ = match is_write {
-                true => timeout(patience, node.write_through(index, function, key)).await,
-                false => timeout(patience, node.invalidate(index)).await,
-            };
-            cache_core::flush().await;
-            node.acknowledge(index);
-        });
+        self.spawn(host, timeout(patience, operation).map(drop));
     }
 
     fn spawn(&mut self, host: usize, operation: impl Future<Output = ()> + Send + 'static) {

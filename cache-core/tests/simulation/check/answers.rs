@@ -1,56 +1,67 @@
 //! Guarantees 1 and 3: what a call may be given.
 
-use super::{HEALTHY_LAG, Rule, Run, Verdict};
-use crate::{
-    history::{Call, Failure, Invalidation, Load, Value},
-    plan::{TIME_BUDGET, Tiers, Weather},
+use super::{
+    HEALTHY_LAG, Rule, Run, Verdict,
+    invalidations::Binding,
+    sources::{Source, givers},
 };
+use crate::{
+    history::{Call, Failure, Load, Value, Way},
+    plan::{TIME_BUDGET, Tiers},
+};
+
+/// Passes if any of the ways in which an answer may have come about does.
+fn any(mut verdicts: impl Iterator<Item = Verdict>, call: &Call) -> Verdict {
+    let Some(first) = verdicts.next() else {
+        return Rule::Provenance.broken(format!("no load gave {call:?} its answer"));
+    };
+    first.or_else(|broken| verdicts.find(Result::is_ok).unwrap_or(Err(broken)))
+}
 
 impl Run<'_> {
     pub fn answers(&self, call: &Call) -> Verdict {
         match &call.answers {
-            None => Ok(()),
-            Some(Ok(answers)) => (call.keys.iter().zip(answers))
-                .try_for_each(|(&key, &answer)| self.answer(call, key, answer)),
-            Some(Err(Failure(load))) => {
-                let load = &self.history.loads[*load];
-                let is_shared = load.node == call.node && load.function == call.function;
-                if is_shared && load.ended > call.began {
-                    return Ok(());
-                }
-                Rule::Provenance.broken(format!("{call:?} got the error of {load:?}"))
-            }
+            None | Some(Err(Failure::Timeout)) => Ok(()),
+            Some(Ok(answers)) => (call.keys.iter().zip(answers)).try_for_each(|(&key, &answer)| {
+                let check = |load| {
+                    self.invalidation_wins(call, load, key)?;
+                    self.bounded_age(call, load, answer)?;
+                    self.not_replaced(call, load, key)?;
+                    self.is_shared_rightly(call, load)
+                };
+                any(givers(self.history, call, key, answer).map(check), call)
+            }),
+            Some(Err(Failure::Load(load))) => self.error(call, &self.history.loads[*load]),
         }
     }
 
-    /// A `None` does not say which load it came from, so any that passes will do.
-    fn answer(&self, call: &Call, key: u8, answer: Option<Value>) -> Verdict {
-        let mut verdict = None;
-        for load in &self.history.loads {
-            if load.function == call.function
-                && load.ended < call.ended
-                && load.answer(key) == Some(answer)
-            {
-                let checked = (self.invalidation_wins(call, load, key))
-                    .and_then(|()| self.bounded_age(call, load, answer))
-                    .and_then(|()| self.not_replaced(call, load, key));
-                match checked {
-                    Ok(()) => return Ok(()),
-                    broken => verdict = Some(broken),
-                }
-            }
+    /// An error may say what a row was like, so an invalidation ends it as it does a value.
+    fn error(&self, call: &Call, load: &Load) -> Verdict {
+        let lasts = self.options(call.function).error_ttl;
+        let is_current = match lasts {
+            Some(ttl) => call.began.ms < load.ended.ms + ttl,
+            None => call.began < load.ended,
+        };
+        if (load.node, load.function) != (call.node, call.function) || !is_current {
+            let rule = lasts.map_or(Rule::Provenance, |_| Rule::ErrorTtl);
+            return rule.broken(format!("{call:?} got the error of {load:?}"));
         }
-        verdict
-            .unwrap_or_else(|| Rule::Provenance.broken(format!("no load gave {call:?} its {key}")))
+        self.is_shared_rightly(call, load)?;
+        // A call whose own keys are answered may still run the load of a window that it opened.
+        let keys = call.keys.iter().filter(|key| load.keys.contains(key));
+        any(
+            keys.map(|&key| self.invalidation_wins(call, load, key)),
+            call,
+        )
     }
 
     fn bounded_age(&self, call: &Call, load: &Load, answer: Option<Value>) -> Verdict {
-        let options = &self.plan.functions[call.function];
+        let options = self.options(call.function);
         // A load's own callers get its value once it is stored, however short its life.
-        let storing = if load.node == call.node {
-            TIME_BUDGET
-        } else {
-            0
+        let storing = match (load.node == call.node, self.is_own(call, load)) {
+            (_, true) if call.way == Way::Refresh => 3 * TIME_BUDGET,
+            (true, _) => TIME_BUDGET,
+            (false, _) => 0,
         };
         // A batch gathers some values, and then waits for the others.
         let served = if options.batch.is_some() {
@@ -65,87 +76,134 @@ impl Run<'_> {
     }
 
     /// A successful load replaces the old entry, or removes it.
-    fn not_replaced(&self, call: &Call, old: &Load, key: u8) -> Verdict {
-        // An audit stores nothing, and a store can miss L2 in a storm.
-        if self.plan.functions[call.function].audit > 0.0 || self.plan.weather == Weather::Stormy {
+    fn not_replaced(&self, call: &Call, old: &Load, key: u16) -> Verdict {
+        let options = self.options(call.function);
+        // A store can miss L2 in a storm, and each spelling has an entry of its own there.
+        if self.plan.is_stormy() || options.has_spellings && options.tiers != Tiers::L1 {
             return Ok(());
         }
-        let was_invalidated = |loader: &Call| {
-            self.history.invalidations.iter().any(|invalidation| {
-                invalidation.began < call.began
-                    && loader.began.ms <= invalidation.last_sent() + HEALTHY_LAG
-                    && self.may_reach(invalidation.scope, call.function, key, call.began)
-            })
-        };
         let newer = self.loads_of(call.function).find(|new| {
-            let its_call = self.call_of(new).expect("it is no write");
+            let its_call = self.call_of(new);
             new.node == call.node
-                && old.ended.ms + HEALTHY_LAG < its_call.began.ms
+                && old.ended.ms + HEALTHY_LAG < self.asked_at(new).ms
                 && new.ended.ms + HEALTHY_LAG < call.began.ms
                 && new.answer(key).is_some()
-                && its_call.answers.is_some()
+                && self.was_offered(new)
+                && !its_call.is_disabled
                 && !self.is_reentrant(its_call, key)
-                && !was_invalidated(its_call)
+                && !self.may_be_dropped(call.function, key, self.asked_at(new).ms, call.began.ms)
         });
         newer.map_or(Ok(()), |new| {
             Rule::BoundedAge.broken(format!("{call:?} got a value of {old:?} after {new:?}"))
         })
     }
 
-    fn invalidation_wins(&self, call: &Call, load: &Load, key: u8) -> Verdict {
-        let ignored = self.history.invalidations.iter().find(|invalidation| {
-            invalidation.scope.covers(call.function, key)
-                && load.began < invalidation.cutoff
-                && invalidation.cutoff < call.began
-                && self.binds(invalidation, call, load, key)
-        });
-        ignored.map_or(Ok(()), |invalidation| {
-            let evidence = format!("{call:?} got a value of {load:?} after {invalidation:?}");
-            Rule::InvalidationWins.broken(evidence)
-        })
+    fn invalidation_wins(&self, call: &Call, load: &Load, key: u16) -> Verdict {
+        for source in self.sources.of(load, key) {
+            let ignored = self.bindings.iter().find(|binding| {
+                binding.names.meets(source.name)
+                    && (source.read..call.began).contains(&binding.invalidation.cutoff)
+                    && source.read != binding.invalidation.cutoff
+                    && self.binds(binding, call, load, key, source)
+            });
+            if let Some(Binding { invalidation, .. }) = ignored {
+                return Rule::InvalidationWins.broken(format!(
+                    "{call:?} got an answer of {load:?}, built from {source:?}, after {invalidation:?}"
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Whether the call's node had to know of the invalidation.
-    fn binds(&self, invalidation: &Invalidation, call: &Call, load: &Load, key: u8) -> bool {
-        let (history, acknowledged) = (self.history, invalidation.acknowledged);
-        if invalidation.node == call.node {
-            return invalidation.in_force < call.began;
+    fn binds(&self, binding: &Binding, call: &Call, load: &Load, key: u16, source: Source) -> bool {
+        let (history, options) = (self.history, self.options(call.function));
+        if binding.invalidation.node == call.node {
+            return binding.invalidation.in_force < call.began;
         }
-        let options = &self.plan.functions[call.function];
-        let may_keep = options.tiers != Tiers::L2 || options.refreshes();
-        let may_have_the_value = |earlier: &Call| {
+        if !binding.was_sent_before(call.began) {
+            return false;
+        }
+        if call
+            .consistent
+            .is_some_and(|polled| binding.was_sent_before(polled))
+        {
+            return true;
+        }
+        let is_healthy = !self.plan.is_stormy() || history.recovered < call.began;
+        if is_healthy && binding.due + HEALTHY_LAG < call.began.ms {
+            return true;
+        }
+        let is_from_here = load.node == call.node;
+        if !load.has_failed() && self.has_only_l2_to_go_by(binding, call, load, key) {
+            return true;
+        }
+
+        // From here on, it is a matter of how far behind the log the node may be.
+        let is_stormy = self.plan.is_stormy();
+        let may_stand_in = is_stormy && options.stale_if_error > 0 && self.met_trouble(call, key);
+        let may_lag = source.may_lag || is_stormy && self.is_vouched_for(call);
+        let precedes_outer_load = call.within.is_some_and(|outer| {
+            let outer = &history.loads[outer];
+            outer.call.is_some()
+                && call.ended < outer.ended
+                && binding.was_sent_before(self.call_of(outer).began)
+        });
+        let known_good = binding
+            .due
+            .max(if is_from_here { load.ended.ms } else { 0 });
+        let lasts = match load.has_failed() {
+            true => options.error_ttl.unwrap_or(0),
+            false => 0,
+        };
+        let max_lag = options.max_lag.unwrap_or(self.plan.max_lag).max(lasts);
+        !may_stand_in && (precedes_outer_load && !may_lag || known_good + max_lag < call.began.ms)
+    }
+
+    /// Whether the value can't have come from L1, or from a flight that L2 did not fence.
+    fn has_only_l2_to_go_by(&self, binding: &Binding, call: &Call, load: &Load, key: u16) -> bool {
+        let is_from_here = load.node == call.node;
+        let had_asked = |earlier: &Call| {
             (earlier.node, earlier.function) == (call.node, call.function)
                 && earlier.keys.contains(&key)
-                && earlier.began < acknowledged
-                && (may_keep || call.began < earlier.ended)
+                && !binding.was_sent_before(earlier.began)
         };
-        let has_only_l2_to_go_by = acknowledged < call.began
-            && (load.node != call.node || !may_keep)
-            && !history.calls.iter().any(may_have_the_value);
-        let outer_call = call
-            .within
-            .and_then(|outer| self.call_of(&history.loads[outer]));
-        let precedes_outer_load = outer_call.is_some_and(|outer| acknowledged < outer.began);
-        let is_healthy = self.plan.weather != Weather::Stormy || history.recovered < call.began;
-        let heard_by = if is_healthy {
-            acknowledged.ms + HEALTHY_LAG
-        } else {
-            let loaded_here = if load.node == call.node {
-                load.ended.ms
-            } else {
-                0
-            };
-            acknowledged.ms.max(loaded_here) + options.max_lag.unwrap_or(self.plan.max_lag)
+        match self.options(call.function).tiers {
+            Tiers::L1 => false,
+            Tiers::L2 => {
+                let was_in_flight = is_from_here && call.began.ms <= load.ended.ms + TIME_BUDGET;
+                !(was_in_flight && self.plan.is_stormy())
+            }
+            Tiers::Both => {
+                !is_from_here
+                    && !self.is_vouched_for(call)
+                    && !self.history.calls.iter().any(had_asked)
+            }
+        }
+    }
+
+    /// On a Cluster, the log as far as it is heard may vouch for what the call reads from L2.
+    fn is_vouched_for(&self, call: &Call) -> bool {
+        self.plan.is_sharded && self.options(call.function).tiers == Tiers::Both
+    }
+
+    /// Whether a load of the key has failed here, or the call has waited too long for one.
+    fn met_trouble(&self, call: &Call, key: u16) -> bool {
+        let options = self.options(call.function);
+        let patience = options.soft_timeout.or(options.timeout);
+        let is_late = |other: &Call| {
+            (other.node, other.function) == (call.node, call.function)
+                && other.keys.contains(&key)
+                && call.began < other.ended
+                && patience.is_some_and(|wait| other.began.ms + wait <= call.ended.ms)
         };
-        // While the origin fails too, a value stands in unless its invalidation was heard.
-        let may_stand_in = !is_healthy
-            && options.stale_if_error > 0
-            && self.loads_of(call.function).any(|other| {
+        self.history.calls.iter().any(is_late)
+            || self.loads_of(call.function).any(|other| {
+                let is_slow = options.soft_timeout.is_some() && call.began < other.ended;
                 other.node == call.node
                     && other.keys.contains(&key)
-                    && other.ended < call.ended
-                    && other.answer(key).is_none()
-            });
-        has_only_l2_to_go_by || !may_stand_in && (precedes_outer_load || heard_by < call.began.ms)
+                    && other.began < call.ended
+                    && (is_slow || other.ended < call.ended && other.answer(key).is_none())
+            })
     }
 }

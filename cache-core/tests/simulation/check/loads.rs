@@ -2,9 +2,9 @@
 
 use cache_core::l2::LEASE_LIFE;
 
-use super::{HEALTHY_LAG, Rule, Run, Verdict};
+use super::{HEALTHY_LAG, Rule, Run, Verdict, invalidations::may_be_audit};
 use crate::{
-    history::{Call, Load, Moment, Scope},
+    history::{Call, Load, Moment, Way},
     plan::{TIME_BUDGET, Tiers, Weather},
 };
 
@@ -16,22 +16,17 @@ const DEAD_HOLDER: u64 = 3000;
 
 impl Run<'_> {
     pub fn one_load_per_key(&self, second: &Load) -> Verdict {
-        let options = &self.plan.functions[second.function];
-        let is_stormy = self.plan.weather == Weather::Stormy;
+        let (options, is_stormy) = (self.options(second.function), self.plan.is_stormy());
         // An audit loads on purpose. A caller who can't reach L2 does not wait for a refresh.
-        if second.call.is_none() || options.audit > 0.0 || is_stormy && options.refreshes() {
+        if self.may_be_audit(second) || is_stormy && options.refreshes() {
             return Ok(());
         }
-        let in_l2 = matches!(self.plan.weather, Weather::Calm { .. }) && options.tiers != Tiers::L1;
-        // The short `max_lag` that some functions have can pass between two heartbeats.
-        let l1_limit = options.capacity.or(options.l1_ttl).or(options.max_lag);
-        let in_l1 = options.tiers != Tiers::L2 && l1_limit.is_none();
-        let is_kept = (in_l2 || in_l1) && !is_stormy && !options.early_refresh;
-
         for first in self
             .loads_of(second.function)
             .take_while(|first| first.began < second.began)
         {
+            let in_l2 = self.meet_in_l2(self.call_of(first), self.call_of(second));
+            let is_kept = (in_l2 || options.l1_keeps()) && !is_stormy && !options.early_refresh;
             for &key in second.keys.iter().filter(|key| first.keys.contains(key)) {
                 let is_running = second.began < self.end_of(first);
                 let is_fresh = first.answer(key).is_some_and(|answer| {
@@ -49,72 +44,107 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Whether anything happened that lets `second` load the key again.
-    fn is_excused(&self, first: &Load, second: &Load, key: u8) -> bool {
-        let (history, function) = (self.history, second.function);
-        let options = &self.plan.functions[function];
-        let is_stormy = self.plan.weather == Weather::Stormy;
-        let calls = [first, second].map(|load| self.call_of(load).expect("it is no write"));
-        let (since, until) = (calls[0].began.min(calls[1].began).ms, second.began);
+    /// Whether both calls are sure to reach the same entry in L2.
+    pub fn meet_in_l2(&self, one: &Call, other: &Call) -> bool {
+        matches!(self.plan.weather, Weather::Calm { .. })
+            && self.options(one.function).tiers != Tiers::L1
+            && one.spelling == other.spelling
+    }
 
-        let was_invalidated = history.invalidations.iter().any(|invalidation| {
-            let heard = invalidation.last_sent() + HEALTHY_LAG;
-            invalidation.began < until
-                && (is_stormy || since <= heard)
-                && self.may_reach(invalidation.scope, function, key, until)
-        });
-        // An audit that finds another value invalidates the key.
-        let was_audited = (0..function).any(|inner| {
-            self.plan.functions[inner].audit > 0.0
-                && self.may_reach(Scope::Function(inner), function, key, until)
-        });
-        let was_gap = history.first_gap.is_some_and(|gap| gap < until);
-        let first_was_not_stored = first.ended < until
-            && (history.nodes[first.node].crashed < until
-                || calls[0].ended < until && calls[0].answers.is_none());
+    pub fn may_be_audit(&self, load: &Load) -> bool {
+        may_be_audit(self.plan, self.call_of(load), load)
+    }
+
+    /// Whether the load's values went on to the tiers. A store ends with its caller, unless the
+    /// function detaches.
+    pub fn was_offered(&self, load: &Load) -> bool {
+        let call = self.call_of(load);
+        let was_cut_short = call.answers.is_none()
+            && (load.ended..Moment::NEVER).contains(&call.ended)
+            && !self.options(load.function).detach;
+        let crashed = self.history.nodes[load.node].crashed;
+        !was_cut_short && load.ended.ms + HEALTHY_LAG < crashed.ms && !self.may_be_audit(load)
+    }
+
+    /// Whether anything happened that lets `second` load the key again.
+    fn is_excused(&self, first: &Load, second: &Load, key: u16) -> bool {
+        let (function, options) = (second.function, self.options(second.function));
+        let (asked, until) = (self.asked_at(first), second.began);
+        let since = asked.min(self.asked_at(second)).ms;
 
         // Of loads that overlap, the first to finish stores.
-        let was_overtaken = self.loads_of(function).any(|third| {
-            (third.node == first.node || options.tiers != Tiers::L1 && !is_stormy)
-                && third.answer(key).is_some()
-                && (calls[0].began..first.ended.min(until)).contains(&third.ended)
-                && third.ended.ms + options.spans(third.answer(key).flatten()).0
-                    <= until.ms + TIME_BUDGET
-        });
+        let was_overtaken = || {
+            self.loads_of(function).any(|third| {
+                let is_brief =
+                    |answer| third.ended.ms + options.spans(answer).0 <= until.ms + TIME_BUDGET;
+                // Its value is not under the first one's spelling, and L1 may lose it.
+                let is_elsewhere = self.call_of(third).spelling != self.call_of(first).spelling;
+                (third.node == first.node || options.tiers != Tiers::L1 && !self.plan.is_stormy())
+                    && (asked..first.ended.min(until)).contains(&third.ended)
+                    && third
+                        .answer(key)
+                        .is_some_and(|answer| is_brief(answer) || is_elsewhere)
+            })
+        };
+        !self.is_ordinary(self.call_of(first), key)
+            || !self.is_ordinary(self.call_of(second), key)
+            || self.may_be_audit(first)
+            || first.ended < until && !self.was_offered(first)
+            || self.may_be_dropped(function, key, since, until.ms)
+            || was_overtaken()
+            || self.may_overtake(second, key)
+            || self.lost_its_lease(first, key)
+            || self.was_trouble(function, key, since, until)
+    }
 
-        let mut of_key = self
-            .loads_of(function)
-            .filter(|load| load.keys.contains(&key));
-        let was_trouble = of_key.any(|load| {
+    /// A load here whose sources were invalidated may hold the lease, so the next ignores all locks.
+    fn may_overtake(&self, next: &Load, key: u16) -> bool {
+        self.loads_of(next.function).any(|load| {
+            let (since, sources) = (self.asked_at(load).ms, self.sources.touched(load));
+            load.node == next.node
+                && load.keys.contains(&key)
+                && load.began < next.began
+                && self.asked_at(next).ms <= load.ended.ms + HEALTHY_LAG
+                && self.may_be_invalidated(sources, since, next.began.ms)
+        })
+    }
+
+    /// A refresh takes the key's lease, even if it fails.
+    pub fn lost_its_lease(&self, load: &Load, key: u16) -> bool {
+        self.history.calls.iter().any(|call| {
+            (call.way, call.function) == (Way::Refresh, load.function)
+                && call.keys.contains(&key)
+                && call.began.ms <= load.ended.ms + HEALTHY_LAG
+                && self.asked_at(load).ms <= call.ended.ms + FAILURE_MEMORY
+        })
+    }
+
+    /// Whether a load of the key has lately failed, stored nothing or been taken over.
+    pub fn was_trouble(&self, function: usize, key: u16, since: u64, until: Moment) -> bool {
+        let options = self.options(function);
+        let is_shared = |load: &&Load| {
+            let call = self.call_of(load);
+            load.keys.contains(&key) && call.way != Way::Refresh && !call.is_disabled
+        };
+        self.loads_of(function).filter(is_shared).any(|load| {
             let stored_nothing = load
                 .answer(key)
                 .is_some_and(|answer| options.spans(answer).1 == 0);
-            let call = self.call_of(load).expect("it is no write");
+            let timed_out = options.timeout.is_some() && load.was_dropped();
             // A batch may have held the key through an earlier load. A lease precedes its load.
             let held_since = match options.batch {
-                Some(_) => call.began.ms,
+                Some(_) => self.asked_at(load).ms,
                 None => load.began.ms.saturating_sub(HEALTHY_LAG),
             };
             let is_overdue = held_since + options.takeover_after <= load.ended.min(until).ms;
-            let is_recent = since <= load.ended.ms + FAILURE_MEMORY;
-            is_recent && (is_overdue || (load.has_failed() || stored_nothing) && load.ended < until)
-        });
-        let may_not_wait = calls.iter().any(|call| {
-            let is_batch = |outer: &Load| self.plan.functions[outer.function].batch.is_some();
-            let may_be_behind_the_log = is_stormy && call.within.is_some();
-            may_be_behind_the_log || self.is_reentrant(call, key) || self.around(call).any(is_batch)
-        });
-        was_invalidated
-            || was_audited
-            || was_gap
-            || first_was_not_stored
-            || was_overtaken
-            || was_trouble
-            || may_not_wait
+            let has_failed = load.has_failed() || stored_nothing || timed_out;
+            since <= load.ended.ms + FAILURE_MEMORY
+                && (is_overdue || has_failed && load.ended < until)
+        })
     }
 
     pub fn max_loads(&self, last: &Load) -> Verdict {
-        let options = &self.plan.functions[last.function];
+        let options = self.options(last.function);
         let Some(most) = options.max_loads else {
             return Ok(());
         };
@@ -135,11 +165,12 @@ impl Run<'_> {
 
     /// Whether a nested call made the load, or may have waited for it in the queue.
     fn is_for_a_nested_call(&self, load: &Load) -> bool {
-        let own = self.call_of(load).expect("it is no write");
+        let own = self.call_of(load);
+        let is_wanted = |key| own.keys.contains(key) || load.keys.contains(key);
         self.history.calls.iter().any(|call| {
             call.within.is_some()
                 && (call.node, call.function) == (load.node, load.function)
-                && call.keys.iter().any(|key| own.keys.contains(key))
+                && call.keys.iter().any(is_wanted)
                 && call.began < load.began
                 && own.began < call.ended
         })
@@ -147,7 +178,7 @@ impl Run<'_> {
 
     /// A call waits only while a load that it may need is running.
     pub fn progress(&self, call: &Call) -> Verdict {
-        let options = &self.plan.functions[call.function];
+        let options = self.options(call.function);
         let has_crash =
             self.history.nodes.iter().any(|life| {
                 life.crashed < call.ended && call.began.ms < life.crashed.ms + DEAD_HOLDER
@@ -159,6 +190,16 @@ impl Run<'_> {
             // Any number of releases can be lost in a row.
             Weather::Stormy => return Ok(()),
         };
+        // A window starts again each time that the call which opened it leaves.
+        let leavers = self.history.calls.iter().filter(|other| {
+            other.function == call.function
+                && (call.began..call.ended).contains(&other.ended)
+                && !matches!(other.answers, Some(Ok(_)))
+        });
+        let longest = longest
+            + options
+                .window
+                .map_or(0, |wait| wait * (1 + leavers.count() as u64));
         let shares_a_queue = options.max_loads.is_some() || options.batch.is_some();
         let left = call.ended.min(self.history.nodes[call.node].crashed);
         let needed = self

@@ -1,13 +1,21 @@
 //! Holds a history against the guarantees.
 
 mod answers;
+mod invalidations;
 mod loads;
+mod origins;
+mod scopes;
+mod sources;
 
 use std::{fmt, iter};
 
+use self::{
+    invalidations::{Binding, Effect},
+    sources::Sources,
+};
 use crate::{
-    history::{Call, History, Load, Moment, Scope, Value},
-    plan::{Options, Plan},
+    history::{Call, History, Load, Moment, Value, Way},
+    plan::{Options, Plan, Tiers},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +28,17 @@ pub enum Rule {
     MaxLoads,
     /// No call waits for nothing.
     Progress,
+    /// A call gets no error while an old value may be served.
+    StandIn,
+    Timeout,
+    SoftTimeout,
+    Detach,
+    ErrorTtl,
+    Window,
+    Refresh,
+    Observe,
+    /// A disabled instance shares nothing.
+    Disabled,
 }
 
 pub struct Violation {
@@ -50,34 +69,56 @@ const HEALTHY_LAG: u64 = 60;
 struct Run<'a> {
     plan: &'a Plan,
     history: &'a History,
+    sources: Sources,
+    bindings: Vec<Binding>,
+    effects: Vec<Effect>,
 }
 
 pub fn all(plan: &Plan, history: &History) -> Verdict {
     if history.stuck > 0 {
         return Rule::Progress.broken(format!("{} operations never ended", history.stuck));
     }
-    let run = Run { plan, history };
-    history
-        .calls
-        .iter()
-        .try_for_each(|call| run.answers(call))?;
-    history
-        .calls
-        .iter()
-        .try_for_each(|call| run.progress(call))?;
-    history
-        .loads
-        .iter()
-        .try_for_each(|load| run.max_loads(load))?;
-    history
-        .loads
-        .iter()
-        .try_for_each(|load| run.one_load_per_key(load))
+    let bindings = invalidations::bindings(plan, history);
+    let run = Run {
+        plan,
+        history,
+        sources: Sources::new(plan, history),
+        effects: invalidations::effects(plan, history, &bindings),
+        bindings,
+    };
+    for rule in [
+        Run::answers,
+        Run::progress,
+        Run::timeout,
+        Run::old_value_stands_in,
+        Run::loads_for_itself,
+        Run::observed,
+    ] {
+        // A task that a dead node had spawned may still begin a call.
+        let is_alive = |call: &&Call| call.began < history.nodes[call.node].crashed;
+        (history.calls.iter().filter(is_alive)).try_for_each(|call| rule(&run, call))?;
+    }
+    for rule in [
+        Run::max_loads,
+        Run::one_load_per_key,
+        Run::outlives_its_call,
+        Run::error_ttl,
+        Run::window,
+    ] {
+        let is_no_write = |load: &&Load| load.call.is_some();
+        (history.loads.iter().filter(is_no_write)).try_for_each(|load| rule(&run, load))?;
+    }
+    Ok(())
 }
 
 impl Run<'_> {
-    fn call_of(&self, load: &Load) -> Option<&Call> {
-        Some(&self.history.calls[load.call?])
+    fn options(&self, function: usize) -> &Options {
+        &self.plan.functions[function]
+    }
+
+    /// For a load that is no write.
+    fn call_of(&self, load: &Load) -> &Call {
+        &self.history.calls[load.call.expect("it is no write")]
     }
 
     fn loads_of(&self, function: usize) -> impl Iterator<Item = &Load> {
@@ -90,35 +131,43 @@ impl Run<'_> {
         load.ended.min(self.history.nodes[load.node].crashed)
     }
 
+    /// When the first call that the load may be for began.
+    fn asked_at(&self, load: &Load) -> Moment {
+        let is_guest = |call: &&Call| {
+            self.options(load.function).window.is_some()
+                && (call.node, call.function) == (load.node, load.function)
+                && call.keys.iter().any(|key| load.keys.contains(key))
+                && self.call_of(load).began < call.ended
+        };
+        let guests = self.history.calls.iter().filter(is_guest);
+        guests.fold(self.call_of(load).began, |first, call| {
+            first.min(call.began)
+        })
+    }
+
     /// The loads that a call is made inside of, innermost first.
     fn around<'a>(&'a self, call: &Call) -> impl Iterator<Item = &'a Load> + use<'a> {
         let outer = |call: &Call| Some(&self.history.loads[call.within?]);
-        iter::successors(outer(call), move |load| outer(self.call_of(load)?))
-    }
-
-    /// Whether `scope` covers the key, or anything that a load of it has called before `until`.
-    fn may_reach(&self, scope: Scope, function: usize, key: u8, until: Moment) -> bool {
-        let (mut entries, mut next) = (vec![(function, key)], 0);
-        while let Some(&(function, key)) = entries.get(next) {
-            for call in self.history.calls.iter().filter(|call| call.began < until) {
-                let outer = call.within.map(|load| &self.history.loads[load]);
-                if outer.is_some_and(|load| load.function == function && load.keys.contains(&key)) {
-                    let inner = call.keys.iter().map(|&key| (call.function, key));
-                    let new: Vec<_> = inner.filter(|inner| !entries.contains(inner)).collect();
-                    entries.extend(new);
-                }
-            }
-            next += 1;
-        }
-        entries
-            .iter()
-            .any(|&(function, key)| scope.covers(function, key))
+        iter::successors(outer(call), move |load| {
+            outer(&self.history.calls[load.call?])
+        })
     }
 
     /// Whether the call is made inside a load of the same key, and so is not cached.
-    fn is_reentrant(&self, call: &Call, key: u8) -> bool {
+    fn is_reentrant(&self, call: &Call, key: u16) -> bool {
         self.around(call)
             .any(|outer| outer.function == call.function && outer.keys.contains(&key))
+    }
+
+    /// Whether the call is sure to use the tiers, and to wait for the key's load if there is one.
+    fn is_ordinary(&self, call: &Call, key: u16) -> bool {
+        let is_batch = |outer: &Load| self.options(outer.function).batch.is_some();
+        let needs_the_log = call.within.is_some() || call.consistent.is_some();
+        !(call.is_disabled
+            || call.way == Way::Refresh
+            || self.plan.is_stormy() && needs_the_log
+            || self.is_reentrant(call, key)
+            || self.around(call).any(is_batch))
     }
 }
 
@@ -130,5 +179,12 @@ impl Options {
         };
         let whole = self.ttl + self.jitter + self.stale.max(self.stale_if_error);
         (self.ttl.min(max_age), whole.min(max_age))
+    }
+
+    /// Whether L1 keeps an entry for all its life. The short `max_lag` that some functions have can
+    /// pass between two heartbeats.
+    fn l1_keeps(&self) -> bool {
+        let limit = self.capacity.or(self.l1_ttl).or(self.max_lag);
+        self.tiers != Tiers::L2 && limit.is_none()
     }
 }

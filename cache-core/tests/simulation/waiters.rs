@@ -1,0 +1,134 @@
+//! What a call gets when it waits for another's load or runs out of time, written out.
+
+use std::{collections::HashMap, sync::mpsc, time::Duration};
+
+use cache_core::{Builder, Cache, Instance, cached, invalidate_tag, observe, tag};
+use futures_util::{FutureExt, future::BoxFuture};
+use testkit::memory::{Faults, Store, Wire};
+use tokio::time::{Instant, sleep};
+
+use crate::{history::Failure, plan::millis, schedules::join};
+
+type Output = Result<u8, Failure>;
+type Rows = Result<HashMap<u8, u8>, Failure>;
+
+const SECOND: Duration = Duration::from_secs(1);
+const FAILED: Output = Err(Failure::Load(0));
+
+async fn after(time: Duration, output: Output) -> Output {
+    sleep(time).await;
+    output
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_from_before_a_late_tags_invalidation_is_not_shared_after_it() {
+    let _entered = Instance::for_test().enter();
+    let builder = Builder::new("f", SECOND).fallible().share_errors();
+    let cache: Cache<u8, Output> = builder.build().unwrap();
+    let not_found = || after(SECOND, FAILED).inspect(|_| tag("row"));
+    let create_and_read = async {
+        invalidate_tag("row").await.unwrap();
+        cache.get_or_load(&0, || async { Ok(1) }).await
+    };
+    let got = tokio::join!(biased; cache.get_or_load(&0, not_found), create_and_read);
+    assert_eq!(got, (FAILED, Ok(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_lasts_does_not_hide_an_old_value_in_l2() {
+    let _entered = join(&Store::new(1)).await.0.enter();
+    let builder = |name| Builder::new(name, SECOND).fallible().l2_only();
+    for builder in [
+        builder("refreshed").stale(60 * SECOND),
+        builder("standing in").stale_if_error(60 * SECOND),
+    ] {
+        let cache: Cache<u8, Output> = builder.error_ttl(9 * SECOND).build().unwrap();
+        assert_eq!(cache.get_or_load(&0, || async { Ok(1) }).await, Ok(1));
+        sleep(2 * SECOND).await;
+        for _ in 0..3 {
+            assert_eq!(cache.get_or_load(&0, || async { FAILED }).await, Ok(1));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_queued_while_its_key_was_written_is_no_hit() {
+    let _entered = Instance::for_test().enter();
+    let builder = Builder::new("f", 60 * SECOND).fallible().max_loads(1);
+    let cache: Cache<u8, Output> = builder.build().unwrap();
+    let (_, (queued, observed), _) = tokio::join!(
+        biased;
+        cache.get_or_load(&0, || after(SECOND, Ok(0))),
+        observe(cache.get_or_load(&1, || async { Ok(2) })),
+        cache.write_through(&1, async { Ok(1) }),
+    );
+    assert_eq!((queued, observed.is_hit()), (Ok(1), false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_store_of_a_refresh_in_place_keeps_to_the_timeout() {
+    let (instance, link) = join(&Store::new(1)).await;
+    let _entered = instance.enter();
+    let builder = Builder::new("f", SECOND).fallible().stale(60 * SECOND);
+    let cache: Cache<u8, Output> = builder.timeout(millis(50)).build().unwrap();
+    assert_eq!(cache.get_or_load(&0, || async { Ok(1) }).await, Ok(1));
+    sleep(2 * SECOND).await;
+
+    let (began, wire) = (Instant::now(), Wire::Silent);
+    let load = async || {
+        link.set_faults(Faults {
+            wire,
+            ..Faults::default()
+        });
+        Ok(2)
+    };
+    assert_eq!(cache.get_or_load(&0, load).await, Ok(2));
+    assert_eq!(began.elapsed(), millis(50));
+}
+
+/// Each id has the value 1. A load of id 0 alone asks for ids 0 and 1 first, and one of both hangs.
+#[cached(ttl = 1, stale_if_error = 60, timeout = 5, detach, batch, skip(seen))]
+async fn reentrant(seen: mpsc::Sender<Rows>, ids: Vec<u8>) -> Rows {
+    match ids[..] {
+        [0] => seen.send(reentrant_again(seen.clone()).await).unwrap(),
+        [_] => {}
+        _ => std::future::pending().await,
+    }
+    Ok(ids.into_iter().map(|id| (id, 1)).collect())
+}
+
+fn reentrant_again(seen: mpsc::Sender<Rows>) -> BoxFuture<'static, Rows> {
+    reentrant(seen, vec![0, 1]).boxed()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_id_that_a_detached_batch_loads_for_itself_is_not_left_out_at_the_timeout() {
+    let _entered = Instance::for_test().enter();
+    let (seen, nested) = mpsc::channel();
+    reentrant(seen.clone(), vec![1]).await.unwrap();
+    sleep(2 * SECOND).await;
+    _ = reentrant(seen, vec![0]).await;
+    sleep(SECOND).await;
+    assert_eq!(nested.try_recv(), Ok(Err(Failure::Timeout)));
+}
+
+/// The depth of each node in a chain, whose root is 0.
+#[cached(ttl = 60, batch, window = "10ms")]
+async fn depths(ids: Vec<u8>) -> HashMap<u8, u8> {
+    let above = parents_depths(ids.iter().filter_map(|id| id.checked_sub(1)).collect()).await;
+    let depth = |id: u8| id.checked_sub(1).map_or(0, |parent| above[&parent] + 1);
+    ids.into_iter().map(|id| (id, depth(id))).collect()
+}
+
+fn parents_depths(ids: Vec<u8>) -> BoxFuture<'static, HashMap<u8, u8>> {
+    depths(ids).boxed()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merged_run_that_asks_for_a_guests_id_does_not_wait_for_itself() {
+    let _entered = Instance::for_test().enter();
+    let began = Instant::now();
+    let (child, root) = tokio::join!(biased; depths(vec![1]), depths(vec![0]));
+    assert_eq!((child[&1], root[&0]), (1, 0));
+    assert_eq!(began.elapsed(), millis(10));
+}

@@ -1,0 +1,191 @@
+//! The ways in which a node invalidates: by hand, by `write_through`, and as `#[invalidates]` does.
+
+use std::sync::Arc;
+
+use cache_core::{__private::Write, Error, Reach, flush, invalidate_tags, named};
+use tokio::time::sleep;
+
+use crate::{
+    functions::{self, with_cache},
+    history::{Intent, Invalidation, Moment, Scope},
+    node::{Finally, Node},
+    plan::{REPEATS, millis},
+};
+
+impl Node {
+    fn begin_invalidation(&self, scopes: &[Scope]) -> usize {
+        self.world.record(|history, began| {
+            let [cutoff, in_force, acknowledged] = [Moment::NEVER; 3];
+            history.invalidations.push(Invalidation {
+                node: self.id,
+                scopes: scopes.to_vec(),
+                began,
+                cutoff,
+                in_force,
+                acknowledged,
+                intent: Intent::None,
+            });
+            history.invalidations.len() - 1
+        })
+    }
+
+    fn note(&self, index: usize, change: impl FnOnce(&mut Invalidation, Moment)) {
+        (self.world).record(|history, now| change(&mut history.invalidations[index], now));
+    }
+
+    fn acknowledge(&self, index: usize) {
+        self.note(index, |noted, now| {
+            noted.acknowledged = now.min(noted.acknowledged);
+        });
+    }
+
+    /// A write does not tell whether the second tier has it, but a healthy one does.
+    fn write_returned(&self, index: usize) {
+        if !self.world.plan.is_stormy() {
+            self.acknowledge(index);
+        }
+    }
+
+    /// In a storm, only `flush` shows when an invalidation got through.
+    fn acknowledge_behind(self: &Arc<Self>, index: usize) {
+        if self.world.plan.is_stormy() {
+            self.spawn(async move |node| {
+                flush().await;
+                node.halt_if_crashed().await;
+                node.acknowledge(index);
+            });
+        }
+    }
+
+    fn spawn<F>(self: &Arc<Self>, task: impl FnOnce(Arc<Self>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        tokio::spawn(self.instance.scope(task(self.clone())));
+    }
+
+    /// The write has failed or was cancelled. It commits late, and at the worst moments: just
+    /// before each repeat.
+    fn commit_late(self: &Arc<Self>, scopes: &[Scope]) {
+        for delay in REPEATS {
+            let (scopes, almost) = (scopes.to_vec(), sleep(millis(delay - 1)));
+            self.spawn(async move |node| {
+                almost.await;
+                node.halt_if_crashed().await;
+                let index = node.begin_invalidation(&scopes);
+                node.note(index, |noted, now| noted.cutoff = now);
+                sleep(millis(2)).await;
+                node.note(index, |noted, now| noted.in_force = now);
+                node.acknowledge_behind(index);
+            });
+        }
+    }
+
+    /// `scopes` are one function, some keys of one function, or some tags.
+    pub async fn invalidate(self: Arc<Self>, scopes: Vec<Scope>) {
+        let index = self.begin_invalidation(&scopes);
+        self.note(index, |noted, now| {
+            (noted.cutoff, noted.in_force) = (now, now)
+        });
+        let _ended = Finally(|| self.acknowledge_behind(index));
+        if self.send(&scopes).await.is_ok() {
+            self.acknowledge(index);
+        }
+    }
+
+    async fn send(&self, scopes: &[Scope]) -> Result<Reach, Error> {
+        let (mut keys, mut tags) = (Vec::new(), Vec::new());
+        for scope in scopes {
+            match scope {
+                Scope::Key { key, .. } => keys.push(*key),
+                Scope::Tag(tag) => tags.push(tag.to_string()),
+                Scope::Function(_) => {}
+            }
+        }
+        let (Scope::Key { function, .. } | Scope::Function(function)) = scopes[0] else {
+            return invalidate_tags(tags).await;
+        };
+        let (world, spelling) = (&self.world, self.world.spelling(function));
+        let by_name = world.plan.functions[function].batch.is_none() && world.chance(0.2);
+        let name = named(&functions::name(function));
+        with_cache!(&self.functions[function], spelling, |cache, spell| {
+            let keys: Vec<_> = keys.into_iter().map(spell).collect();
+            match (keys.len(), by_name) {
+                (0, false) => cache.invalidate_all().await,
+                (0, true) => name.invalidate_all().await,
+                (1, false) => cache.invalidate(&keys[0]).await,
+                (_, false) => cache.invalidate_many(keys).await,
+                (_, true) => name.invalidate_many(keys).await,
+            }
+        })
+    }
+
+    pub async fn write_through(self: Arc<Self>, function: usize, key: u16) {
+        let scopes = [Scope::Key { function, key }];
+        let index = self.begin_invalidation(&scopes);
+        let has_value = parking_lot::Mutex::new(false);
+        let _ended = Finally(|| {
+            self.note(index, |noted, now| noted.in_force = now);
+            self.acknowledge_behind(index);
+            if !*has_value.lock() {
+                self.commit_late(&scopes);
+            }
+        });
+        let write = async {
+            self.take_time().await;
+            self.note(index, |noted, now| noted.cutoff = now);
+            let value = self.run(function, vec![key], None, 0).await?[0];
+            *has_value.lock() = true;
+            Ok(value)
+        };
+        let spelling = self.world.spelling(function);
+        let written = with_cache!(&self.functions[function], spelling, |cache, spell| {
+            cache.write_through(&spell(key), write).await
+        });
+        if written.is_ok() {
+            self.write_returned(index);
+        }
+    }
+
+    /// What `#[invalidates]` expands to, for any list of scopes.
+    pub async fn write(self: Arc<Self>, scopes: Vec<Scope>) {
+        let (world, index) = (&self.world, self.begin_invalidation(&scopes));
+        let mut write = Write::new();
+        for scope in &scopes {
+            match *scope {
+                Scope::Key { function, key } => with_cache!(
+                    &self.functions[function],
+                    world.spelling(function),
+                    |cache, spell| write.key(cache, &spell(key))
+                ),
+                Scope::Function(function) => {
+                    with_cache!(&self.functions[function], 0, |cache, _| write.all(cache));
+                }
+                Scope::Tag(tag) => write.tag(tag.to_string()),
+            }
+        }
+        self.note(index, |noted, _| noted.intent = Intent::Asked);
+        let writing = write.begin().await;
+        self.note(index, |noted, _| noted.intent = Intent::Noted);
+
+        let mut is_in_doubt = true;
+        let _ended = Finally(|| self.acknowledge_behind(index));
+        {
+            let is_settled = parking_lot::Mutex::new(false);
+            let _committed = Finally(|| {
+                self.note(index, |noted, now| {
+                    (noted.cutoff, noted.in_force) = (now, now)
+                });
+                if !*is_settled.lock() {
+                    self.commit_late(&scopes);
+                }
+            });
+            self.take_time().await;
+            self.maybe_panic();
+            is_in_doubt &= world.chance(world.plan.failure);
+            *is_settled.lock() = !is_in_doubt;
+        }
+        writing.finish(is_in_doubt).await;
+        self.write_returned(index);
+    }
+}
