@@ -153,6 +153,11 @@ impl Builder {
     /// The store alone, attached to no instance.
     #[doc(hidden)]
     pub async fn connect(&self) -> Result<Arc<dyn L2>, Error> {
+        Self::start(self.open().await?.0).await
+    }
+
+    /// Finds the servers, and writes nothing. Also returns why they can't be reached for now.
+    pub(crate) async fn open(&self) -> Result<(Arc<Namespace>, Option<Fault>), Error> {
         if self.namespace.is_empty() {
             return Err(Error::invalid(
                 "the namespace is empty: name your application",
@@ -170,10 +175,13 @@ impl Builder {
         let keys = Keys::new(&self.namespace);
         let context = Context::new(&self.settings, keys.log().to_string());
         let (router, fault) = Router::start(deployment, context).await;
-        if let Some(fault) = fault.filter(Fault::is_misconfiguration) {
+        if let Some(fault) = fault.clone().filter(Fault::is_misconfiguration) {
             return Err(Error::invalid(fault));
         }
-        let namespace = Arc::new(Namespace::new(router, keys));
+        Ok((Arc::new(Namespace::new(router, keys)), fault))
+    }
+
+    pub(crate) async fn start(namespace: Arc<Namespace>) -> Result<Arc<dyn L2>, Error> {
         let started = background().spawn(upkeep::start(Arc::clone(&namespace)));
         started.await.map_err(Error::unavailable)??;
         namespace.warm_up().await;

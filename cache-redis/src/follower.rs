@@ -200,7 +200,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn message((id, fields): Record) -> Message {
+pub fn message((id, fields): Record) -> Message {
     let fields: Result<Vec<_>, _> = fields.iter().map(|field| str::from_utf8(field)).collect();
     let (kind, name, origin) = match fields.as_deref() {
         Ok(&[kind, name]) => (kind, name, None),

@@ -115,6 +115,53 @@ impl Keys {
     }
 }
 
+/// From keys back to names, for the tool.
+#[cfg(feature = "cli")]
+impl Keys {
+    pub const ANY_LOG: &str = "*:{*}:log";
+
+    /// A pattern for all keys of the namespace.
+    pub fn pattern(&self) -> String {
+        format!("{}*", literal(&self.entries))
+    }
+
+    /// A pattern for the entries whose id has `text`. It may match other keys too.
+    pub fn entries_with(&self, text: &str) -> String {
+        match text {
+            "" => format!("{}}}", self.pattern()),
+            _ => format!("{}{}*}}", self.pattern(), literal(&escape(text))),
+        }
+    }
+
+    /// `None` unless `key` is an entry's.
+    pub fn id_in(&self, key: &str) -> Option<String> {
+        let id = key.strip_prefix(&self.entries)?.strip_suffix('}')?;
+        (!id.contains(['{', '}'])).then(|| unescape(id))
+    }
+
+    /// `None` unless `key` is a log's.
+    pub fn namespace_of_log(key: &str) -> Option<String> {
+        let namespace = unescape(key.split_once(":{")?.0);
+        (Self::new(&namespace).log().to_string() == key).then_some(namespace)
+    }
+}
+
+/// A pattern that matches only `text`.
+#[cfg(feature = "cli")]
+fn literal(text: &str) -> String {
+    let special = ["\\", "*", "?", "[", "]"].into_iter();
+    special.fold(text.into(), |text, symbol| {
+        text.replace(symbol, &format!("\\{symbol}"))
+    })
+}
+
+#[cfg(feature = "cli")]
+fn unescape(text: &str) -> String {
+    percent_encoding::percent_decode_str(text)
+        .decode_utf8_lossy()
+        .into()
+}
+
 impl Key<'_> {
     pub fn len(&self) -> usize {
         self.parts.iter().map(|part| part.len()).sum()

@@ -6,7 +6,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`Builder`] has the settings and the forms of URL. The cargo feature `tls` adds `rediss://`.
+//! [`Builder`] has the settings and the forms of URL. The cargo feature `tls` adds `rediss://`,
+//! and `cli` builds the command-line tool `cachectl`.
 
 mod builder;
 mod follower;
@@ -26,6 +27,9 @@ mod self_test;
 mod stamp;
 mod store;
 mod stream;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod tool;
 mod trailer;
 mod upkeep;
 mod versions;

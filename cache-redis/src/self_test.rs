@@ -43,6 +43,8 @@ const FOR_ENTRIES: &[&str] = &[
 ];
 
 pub struct Refusal {
+    #[cfg(feature = "cli")]
+    pub command: &'static str,
     /// It names the command.
     pub fault: Fault,
     /// The server can't carry invalidations until it is set up differently.
@@ -50,12 +52,18 @@ pub struct Refusal {
 }
 
 impl Namespace {
-    /// Returns the worst refusal. It also finds out how the server groups keys.
+    /// Returns the worst refusal.
     pub async fn self_test(
         &self,
         node: &Arc<Node>,
         peer: &mut Peer,
     ) -> Result<Option<Refusal>, Fault> {
+        let refusals = self.refusals(node, peer).await?;
+        Ok(refusals.into_iter().min_by_key(|refusal| !refusal.is_fatal))
+    }
+
+    /// It also finds out how the server groups keys.
+    pub async fn refusals(&self, node: &Arc<Node>, peer: &mut Peer) -> Result<Vec<Refusal>, Fault> {
         let (keys, token) = (&self.keys, format_token(new_token()));
         let is_here = |id: &String| {
             self.router
@@ -108,10 +116,12 @@ impl Namespace {
             }
             let command = line.split(' ').next().unwrap_or_default();
             refusals.push(Refusal {
+                #[cfg(feature = "cli")]
+                command,
                 is_fatal: index < FOR_INVALIDATIONS.len() && fault.kind != Kind::Unwritable,
                 fault: Fault::new(fault.kind, format_args!("{command} fails: {fault}")),
             });
         }
-        Ok(refusals.into_iter().min_by_key(|refusal| !refusal.is_fatal))
+        Ok(refusals)
     }
 }

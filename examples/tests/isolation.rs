@@ -96,6 +96,33 @@ async fn other_threads_keep_the_default_and_a_scope_comes_first() {
     assert_eq!(name("later").await, "later");
 }
 
+/// A plain function's miss runs on the cache's own runtime.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn plain_functions_and_the_calls_inside_them_are_isolated() {
+    #[cached(ttl = 600)]
+    fn inner() {}
+
+    #[cached(ttl = 600, detach)]
+    async fn detached() {
+        inner();
+    }
+
+    #[cached(ttl = 600, audit = 1.0)]
+    fn outer() {
+        inner();
+    }
+
+    let instance = Instance::for_test();
+    instance.bind_runtime();
+    spawn_blocking(|| (outer(), outer())).await.unwrap();
+    cache_core::flush().await;
+    detached().await;
+    let stats = inner_cache().stats();
+    assert_eq!((stats.misses, stats.l1_hits), (1, 2));
+    let default = thread::spawn(|| inner_cache().stats().requests());
+    assert_eq!(default.join().unwrap(), 0);
+}
+
 #[tokio::test]
 async fn a_runtime_that_shuts_down_frees_its_instance() {
     use std::sync::Arc;

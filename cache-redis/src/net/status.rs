@@ -23,7 +23,7 @@ use super::{
 const QUIET: Duration = Duration::from_secs(60);
 
 pub struct Status {
-    pub(super) endpoint: Endpoint,
+    pub endpoint: Endpoint,
     pub(super) context: Arc<Context>,
     state: Mutex<State>,
     /// Changes when the connections that carry requests must be replaced.

@@ -44,7 +44,7 @@ impl Labelled {
             labels: &[(&'static str, Arc<str>)],
             new: fn(&'static str, Arc<str>) -> L,
         ) -> Vec<L> {
-            let label = |(name, value): &(_, Arc<str>)| new(*name, value.clone());
+            let label = |&(name, ref value): &(_, Arc<str>)| new(name, value.clone());
             labels.iter().map(label).collect()
         }
 

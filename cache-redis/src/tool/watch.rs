@@ -1,0 +1,47 @@
+//! `watch`: the log, live.
+
+use std::{mem, time::Duration};
+
+use cache_core::{Error, l2::Continuity};
+use serde_json::json;
+
+use super::{
+    connect::Session,
+    output::{Output, message_json, note, sender, target_text, time},
+};
+
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// Fails only at the start. From then on it outlasts outages, as an instance does.
+pub async fn run(Session { store, .. }: &Session, output: Output) -> Result<(), Error> {
+    let (mut position, mut is_lost) = (store.follow(None).await?.position, false);
+    note("watching the log; press Ctrl-C to stop");
+    loop {
+        let page = match store.follow(Some(position)).await {
+            Ok(page) => page,
+            Err(error) => {
+                if !mem::replace(&mut is_lost, true) {
+                    note(format_args!("trying again: {error}"));
+                }
+                tokio::time::sleep(PAUSE).await;
+                continue;
+            }
+        };
+        if mem::take(&mut is_lost) {
+            note("Redis is back");
+        }
+        if page.continuity != Continuity::Unbroken {
+            let text =
+                "gap: Redis lost or trimmed the log, so some invalidations may be missing here";
+            output.print(json!({ "kind": "gap" }), [text]);
+        }
+        for message in &page.messages {
+            let (at, target) = (time(message.at), target_text(&message.target));
+            output.print(
+                message_json(message),
+                [format!("{at}  {:25}  {target}", sender(message))],
+            );
+        }
+        position = page.position;
+    }
+}

@@ -1,0 +1,7 @@
+//! `cachectl` as a process, against real servers.
+
+mod doctor;
+mod entries;
+mod feed;
+mod mistakes;
+mod support;
