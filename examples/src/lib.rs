@@ -54,6 +54,9 @@ pub async fn eventually(
 /// The manual's examples, as doctests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../tests/release-0.1.0.md")]
+    struct Released;
+
     #[doc = include_str!("../../README.md")]
     struct Readme;
 
