@@ -2,6 +2,7 @@
 
 #[path = "../peers/mod.rs"]
 mod peers;
+mod plain;
 mod shapes;
 
 use std::{collections::HashMap, hint::black_box, sync::Barrier, thread};
@@ -70,6 +71,9 @@ fn main() {
                 requests,
                 threads,
             };
+            if *keys <= KEYS {
+                plain::run(name, work);
+            }
             let name_of = |id: u64| names[id as usize].as_str();
             let race = Race::new(format!("L1 hit, {name}, {threads} thread(s)"));
             let race = match *keys {

@@ -138,8 +138,6 @@ impl<K: Key, S: Shape> Builder<K, S> {
         /// If an old value may stand in and the load takes this long, returns the old value. The
         /// load goes on behind a call of [`Cache::get_or_refresh`].
         soft_timeout: Duration;
-        #[doc(hidden)]
-        window: Duration;
     }
 
     /// Refreshes before expiry, with a chance that rises as expiry nears.
@@ -155,6 +153,18 @@ impl<K: Key, S: Shape> Builder<K, S> {
     /// The load of a call of [`Cache::get_or_refresh`] goes on when its callers are cancelled.
     pub fn detach(mut self) -> Self {
         self.draft.give("detach").config.options.detach = true;
+        self
+    }
+
+    /// Calls of [`Cache::get_or_load_many`] that miss within this time share one load, which is
+    /// the first one's.
+    pub fn window(mut self, window: Duration) -> Self {
+        self.draft
+            .give("batch")
+            .give("window")
+            .config
+            .options
+            .window = Some(window);
         self
     }
 

@@ -1,5 +1,6 @@
 //! What users call: the handle, the builder, instances and the free functions.
 
+mod batch;
 mod builder;
 mod cache;
 mod housekeeping;

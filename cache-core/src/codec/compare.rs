@@ -46,6 +46,12 @@ impl Print {
         }
     }
 
+    /// A hash of the names of the fields that the text shows.
+    pub(super) fn field_names(&self, value: &dyn Any) -> Option<u64> {
+        let text = debug_text::print(usize::MAX, &|out| (self.write)(value, false, out))?;
+        Some(debug_text::field_names(&text))
+    }
+
     /// The `==` of the standard library's types hides nothing, so a `Vec<u8>` need not be printed.
     fn is_of_standard_type(&self) -> bool {
         let paths = (self.type_name)().split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)));

@@ -63,8 +63,7 @@ pub(super) fn is_same(one: &str, other: &str, leniency: Leniency) -> bool {
 /// A hash of each piece, such as `id: 5`, between commas and brackets. Quotes are not followed, so
 /// no text can mislead it.
 fn pieces(text: &str, leniency: Leniency) -> impl Iterator<Item = u64> {
-    let pieces = text.split([',', '(', ')', '[', ']', '{', '}']);
-    pieces.map(str::trim).map(move |piece| {
+    split(text).map(move |piece| {
         if piece.contains('"') {
             return xxh3_64(piece.as_bytes());
         }
@@ -77,6 +76,21 @@ fn pieces(text: &str, leniency: Leniency) -> impl Iterator<Item = u64> {
         }
         hash
     })
+}
+
+fn split(text: &str) -> impl Iterator<Item = &str> {
+    text.split([',', '(', ')', '[', ']', '{', '}'])
+        .map(str::trim)
+}
+
+/// A hash of each word before a colon, in any order.
+pub(super) fn field_names(text: &str) -> u64 {
+    let names = split(text).filter_map(|piece| Some(piece.split_once(':')?.0));
+    let is_name = |name: &&str| {
+        !name.starts_with(char::is_numeric) && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+    };
+    let hashes = names.filter(is_name).map(|name| xxh3_64(name.as_bytes()));
+    hashes.fold(0, u64::wrapping_add)
 }
 
 fn has_address(word: &str) -> bool {

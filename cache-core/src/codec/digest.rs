@@ -2,7 +2,7 @@
 //!
 //! Digests are stored, so any change here turns every stored entry into a miss.
 
-use std::{any::Any, fmt};
+use std::{any::Any, cell::Cell, fmt};
 
 use serde::{Serialize, Serializer, ser};
 use xxhash_rust::xxh3::xxh3_64;
@@ -14,24 +14,31 @@ use crate::base::value::view_any;
 /// elements does not count, since two equal `HashSet`s list theirs differently; a tuple's does.
 /// `None` if the value fails to serialize or nests too deep.
 pub(crate) fn digest<T: Serialize + ?Sized>(value: &T) -> Option<u64> {
-    without_panic(|| value.serialize(Digester { depth: 0 }).ok())
+    without_panic(|| value.serialize(Digester::new(&Cell::default())).ok())
 }
 
 /// The [`digest`] of a value whose type is erased.
 #[derive(Clone, Copy)]
-pub(crate) struct AnyDigest(fn(&dyn Any) -> Digest);
+pub(crate) struct AnyDigest(fn(&dyn Any, Digester) -> Digest);
 
 impl AnyDigest {
     pub const fn new<T: Serialize + 'static>() -> Self {
         // Unlike a closure, this needs no second function to become a pointer.
-        fn digest<T: Serialize + 'static>(value: &dyn Any) -> Digest {
-            view_any::<T>(value).serialize(Digester { depth: 0 })
+        fn digest<T: Serialize + 'static>(value: &dyn Any, digester: Digester) -> Digest {
+            view_any::<T>(value).serialize(digester)
         }
         Self(digest::<T>)
     }
 
     pub fn of(self, value: &dyn Any) -> Option<u64> {
-        without_panic(|| self.0(value).ok())
+        Some(self.with_flattening(value)?.0)
+    }
+
+    /// Also says whether the value has a flattened struct, which hides the fields that it skips.
+    pub fn with_flattening(self, value: &dyn Any) -> Option<(u64, bool)> {
+        let has_flattened = Cell::new(false);
+        let digest = without_panic(|| self.0(value, Digester::new(&has_flattened)).ok())?;
+        Some((digest, has_flattened.get()))
     }
 }
 
@@ -101,16 +108,24 @@ type Failed = fmt::Error;
 type Digest = Result<u64, Failed>;
 
 #[derive(Clone, Copy)]
-struct Digester {
+struct Digester<'a> {
     depth: u32,
+    has_flattened: &'a Cell<bool>,
 }
 
-impl Digester {
+impl<'a> Digester<'a> {
+    fn new(has_flattened: &'a Cell<bool>) -> Self {
+        Self {
+            depth: 0,
+            has_flattened,
+        }
+    }
+
     #[inline]
     fn nested(self) -> Result<Self, Failed> {
         let depth = self.depth + 1;
         (depth <= MAX_DEPTH)
-            .then_some(Self { depth })
+            .then_some(Self { depth, ..self })
             .ok_or(fmt::Error)
     }
 
@@ -120,7 +135,7 @@ impl Digester {
     }
 
     #[inline]
-    fn open(self, label: u64) -> Result<Compound, Failed> {
+    fn open(self, label: u64) -> Result<Compound<'a>, Failed> {
         Ok(Compound {
             inner: self.nested()?,
             label,
@@ -142,7 +157,7 @@ macro_rules! scalars {
 macro_rules! compounds {
     ($($method:ident($($argument:tt: $type:ty),*) => $kind:ident, $name:expr;)*) => {$(
         #[inline]
-        fn $method(self, $($argument: $type),*) -> Result<Compound, Failed> {
+        fn $method(self, $($argument: $type),*) -> Result<Compound<'a>, Failed> {
             self.open(Kind::$kind.of($name))
         }
     )*};
@@ -150,16 +165,16 @@ macro_rules! compounds {
 
 type Name = &'static str;
 
-impl Serializer for Digester {
+impl<'a> Serializer for Digester<'a> {
     type Ok = u64;
     type Error = Failed;
-    type SerializeSeq = Compound;
-    type SerializeTuple = Compound;
-    type SerializeTupleStruct = Compound;
-    type SerializeTupleVariant = Compound;
-    type SerializeMap = Compound;
-    type SerializeStruct = Compound;
-    type SerializeStructVariant = Compound;
+    type SerializeSeq = Compound<'a>;
+    type SerializeTuple = Compound<'a>;
+    type SerializeTupleStruct = Compound<'a>;
+    type SerializeTupleVariant = Compound<'a>;
+    type SerializeMap = Compound<'a>;
+    type SerializeStruct = Compound<'a>;
+    type SerializeStructVariant = Compound<'a>;
 
     scalars! {
         serialize_bool(value: bool) => Bool, value.into();
@@ -183,7 +198,6 @@ impl Serializer for Digester {
 
     compounds! {
         serialize_seq(_: Option<usize>) => Seq, 0;
-        serialize_map(_: Option<usize>) => Map, 0;
         serialize_tuple(_: usize) => Tuple, 0;
         serialize_tuple_struct(name: Name, _: usize) => Tuple, text(name);
         serialize_tuple_variant(name: Name, _: u32, variant: Name, _: usize)
@@ -191,6 +205,15 @@ impl Serializer for Digester {
         serialize_struct(name: Name, _: usize) => Struct, text(name);
         serialize_struct_variant(name: Name, _: u32, variant: Name, _: usize)
             => Struct, path(name, variant);
+    }
+
+    /// A struct with `#[serde(flatten)]` is a map of unknown length.
+    #[inline]
+    fn serialize_map(self, length: Option<usize>) -> Result<Compound<'a>, Failed> {
+        if length.is_none() {
+            self.has_flattened.set(true);
+        }
+        self.open(Kind::Map.of(0))
     }
 
     #[inline]
@@ -233,15 +256,15 @@ impl Serializer for Digester {
     }
 }
 
-struct Compound {
-    inner: Digester,
+struct Compound<'a> {
+    inner: Digester<'a>,
     label: u64,
     contents: u64,
     /// In a map, the key whose value comes next.
     key: u64,
 }
 
-impl Compound {
+impl Compound<'_> {
     #[inline]
     fn add(&mut self, part: u64) {
         self.contents = self.contents.wrapping_add(part);
@@ -251,7 +274,7 @@ impl Compound {
 macro_rules! compound {
     ($($trait:ident),+ => $methods:tt) => { $(compound!(@one $trait $methods);)+ };
     (@one $trait:ident { $($method:item)* }) => {
-        impl ser::$trait for Compound {
+        impl ser::$trait for Compound<'_> {
             type Ok = u64;
             type Error = Failed;
 

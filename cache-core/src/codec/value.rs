@@ -63,7 +63,7 @@ impl ValueCodec {
         max_size: usize,
     ) -> Result<(), Refusal> {
         // The digest goes first: it stops at a depth where the encoders would overflow the stack.
-        let digest = self.digest.of(value).ok_or(Refusal::Lossy)?;
+        let digest = self.digest(value).ok_or(Refusal::Lossy)?;
         let start = out.len();
         let mut attempt = |format| {
             let serialize = |writer: &mut Writer| (self.serialize)(value, writer);
@@ -95,8 +95,17 @@ impl ValueCodec {
         let (format, digest, body) = format::split(plain)?;
         without_panic(|| {
             let value = (self.deserialize)(format, body)?;
-            (self.digest.of(&*value)? == digest).then_some(value)
+            (self.digest(&*value)? == digest).then_some(value)
         })
+    }
+
+    /// Beside `flatten`, serde shows no trace of an empty field that it leaves out, so another build's
+    /// entry would pass without it. `Debug` does show the field.
+    fn digest(&self, stored: &dyn Any) -> Option<u64> {
+        let (digest, has_flattened) = self.digest.with_flattening(stored)?;
+        let print = self.comparison.print.filter(|_| has_flattened);
+        let names = print.and_then(|print| print.field_names((self.value_in)(stored)?));
+        Some(digest ^ names.unwrap_or(0))
     }
 
     fn check(&self, value: &dyn Any, plain: &[u8]) -> Result<(), Refusal> {

@@ -52,6 +52,10 @@ impl Unread {
         (chunk.len() > 0).then_some(())?;
         let mut read = Read::new(self.cache.clone(), &self.context, Mode::Call, chunk);
         (read.deadlines, read.window_key) = (self.deadlines.clone(), self.window_key.clone());
+        // A builder's cache does not know beforehand that it is read in batches.
+        if let Some(leader) = Arc::get_mut(&mut read.leader) {
+            leader.within_batch = true;
+        }
         if self.has_background_work {
             read.allow_background_work();
         }

@@ -30,7 +30,7 @@ mod validate;
 mod window;
 
 pub use background::KeyCheck;
-pub use batch_types::BatchTypes;
+pub use batch_types::{BatchOutput, BatchTypes};
 pub(crate) use cache::{AnyCache, Services};
 pub(crate) use call::Call;
 pub use hit::{Lookup, TypedCache};

@@ -78,10 +78,16 @@ impl OpenCache {
         types: &Types,
         services: Services,
     ) -> Result<Self, Error> {
-        let (hasher, trust) = (config.hasher.clone(), services.invalidator.trust.clone());
+        let trust = services.invalidator.trust.clone();
         let l1 = L1::new(config, trust, &services.memory, (types.new_pairs)());
         services.invalidator.registry.add(&l1)?;
-        let cache = Arc::new(AnyCache::new(l1, services));
-        Ok(Self { hasher, cache })
+        Ok(Self::of(&Arc::new(AnyCache::new(l1, services))))
+    }
+
+    pub(crate) fn of(cache: &Arc<AnyCache>) -> Self {
+        Self {
+            hasher: cache.config.hasher.clone(),
+            cache: cache.clone(),
+        }
     }
 }

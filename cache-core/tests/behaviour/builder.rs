@@ -116,3 +116,33 @@ async fn the_shape_may_be_given_after_the_options_that_look_at_a_value() {
         assert_eq!(cache.peek(text).is_some(), is_kept, "{text}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_for_many_keys_load_only_what_is_missing_and_share_a_window() {
+    let (db, a, b) = pair().await;
+    let build = || async {
+        let builder = Builder::new("many", secs(60)).optional().fallible();
+        builder.window(ms(2)).build().unwrap()
+    };
+    let (cache, other): (Cache<u32, Row>, _) = (a.run(build()).await, b.run(build()).await);
+    let db = &db;
+    let query = |ids: Vec<u32>| async move { db.get_all(&ids).await };
+    db.set(3, None);
+
+    let calls = (0..50).map(|id| cache.get_or_load_many([id], query));
+    for (id, rows) in (0..).zip(futures_util::future::join_all(calls).await) {
+        assert_eq!(
+            rows.unwrap(),
+            (id != 3).then_some((id, 0)).into_iter().collect()
+        );
+    }
+    assert_eq!(db.loads(), 1);
+    let rows = other.get_or_load_many(&[3, 49, 50], query).await.unwrap();
+    assert_eq!(
+        (rows, &db.state().reads[1..]),
+        ([(49, 0), (50, 0)].into(), &[vec![50]][..])
+    );
+
+    db.state().failing = true;
+    assert!(cache.get_or_load_many([1, 60], query).await.is_err());
+}

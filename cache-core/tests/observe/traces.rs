@@ -172,3 +172,20 @@ fn write_behind_logs_each_new_cause_once_and_what_it_loses_at_exit() {
         assert!(line.starts_with("ERROR") && line.contains(part), "{line}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_function_that_can_not_be_cached_says_why_once() {
+    #[cached(ttl = 60, stale = 1 - 2, name = "negative")]
+    async fn negative() {}
+
+    Transcript::start();
+    for _ in 0..2 {
+        let (_, _entered) = alone();
+        negative().await;
+        negative_cache().invalidate(&()).await.unwrap();
+    }
+    let mut lines = LINES.take();
+    lines.retain(|line| line.contains("is not cached"));
+    assert_eq!(lines.len(), 1, "{lines:?}");
+    assert!(lines[0].contains("`stale` is negative or too large (at cache-core/tests/"));
+}

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{CODECS, Stored, decode, payload};
-use crate::codec::Codec;
+use crate::codec::{Codec, Print, ValueCodec};
 
 /// One build's types. The names are the same in all, so only the fields differ.
 macro_rules! build {
@@ -103,21 +103,41 @@ fn reordered_variants_are_never_swapped() {
     }
 }
 
-/// A documented limit: serde writes such a struct as a map, and says nothing of what it leaves out.
+/// Serde writes such a struct as a map, and says nothing of what it leaves out.
 #[test]
-fn beside_flatten_a_new_field_that_is_left_out_when_empty_is_not_seen() {
-    #[derive(Serialize, Deserialize)]
+fn beside_flatten_a_new_field_that_is_left_out_when_empty_is_seen_through_debug() {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
     struct Old {
         #[serde(flatten)]
         row: old::Row,
     }
-    #[derive(Serialize, Deserialize)]
-    struct New {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Sparse {
         #[serde(flatten)]
         row: old::Row,
         #[serde(skip_serializing_if = "Option::is_none")]
         note: Option<u32>,
     }
-    let read = decode::<New>(&payload(Codec::Msgpack, &Old { row: OLD }).unwrap());
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Optional {
+        #[serde(flatten)]
+        row: old::Row,
+        #[serde(flatten)]
+        size: Option<std::time::Duration>,
+    }
+    fn codec<T: Stored + Clone + std::fmt::Debug>() -> ValueCodec {
+        let mut codec = ValueCodec::of::<Vec<T>>();
+        codec.comparison.print = Some(Print::of::<Vec<T>>());
+        codec
+    }
+
+    let mut bytes = Vec::new();
+    (codec::<Old>().encode(&vec![Old { row: OLD }], &mut bytes, 100)).unwrap();
+    assert!(codec::<Old>().decode(&bytes, 100).is_some());
+    assert!(codec::<Sparse>().decode(&bytes, 100).is_none());
+    assert!(codec::<Optional>().decode(&bytes, 100).is_none());
+
+    // A documented limit, for a type without `Debug`.
+    let read = decode::<Sparse>(&payload(Codec::Msgpack, &Old { row: OLD }).unwrap());
     assert_eq!(read.unwrap().note, None);
 }
