@@ -22,7 +22,7 @@ impl<'de> Deserializer<'de> for &mut Tokens<'de> {
     type Error = Malformed;
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string unit identifier ignored_any
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char unit identifier ignored_any
     }
 
     #[inline]
@@ -45,6 +45,16 @@ impl<'de> Deserializer<'de> for &mut Tokens<'de> {
                 if items.close() { value } else { Err(Malformed) }
             }
         }
+    }
+
+    #[inline]
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_borrowed_str(self.text()?)
+    }
+
+    #[inline]
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.deserialize_str(visitor)
     }
 
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -112,12 +122,15 @@ impl<'de> Deserializer<'de> for &mut Tokens<'de> {
         if items.close() { value } else { Err(Malformed) }
     }
 
-    fn deserialize_struct<V>(self, _: Name, _: Names, visitor: V) -> Result<V::Value>
+    fn deserialize_struct<V>(self, _: Name, names: Names, visitor: V) -> Result<V::Value>
     where
         V: Visitor<'de>,
     {
         let mut items = Items::map(self)?;
-        let value = visitor.visit_map(Fields(&mut items));
+        let value = visitor.visit_map(Fields {
+            items: &mut items,
+            names,
+        });
         if items.close() { value } else { Err(Malformed) }
     }
 
@@ -213,17 +226,38 @@ impl<'de> MapAccess<'de> for Items<'_, 'de> {
 }
 
 /// The inside of a struct: a map whose keys are text.
-struct Fields<'a, 'b, 'de>(&'a mut Items<'b, 'de>);
+struct Fields<'a, 'b, 'de> {
+    items: &'a mut Items<'b, 'de>,
+    /// The names that are still to come, in their usual order.
+    names: Names,
+}
+
+impl<'de> Fields<'_, '_, 'de> {
+    #[inline]
+    fn name(&mut self) -> Result<BorrowedStrDeserializer<'de, Malformed>> {
+        let name = match self.names.split_first() {
+            Some((name, rest)) if self.items.tokens.skip_text(name) => {
+                self.names = rest;
+                name
+            }
+            _ => self.items.tokens.text()?,
+        };
+        Ok(BorrowedStrDeserializer::new(name))
+    }
+}
 
 impl<'de> MapAccess<'de> for Fields<'_, '_, 'de> {
     type Error = Malformed;
 
     #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        if !self.0.advance() {
+        if !self.items.advance() {
             return Ok(None);
         }
-        match seed.deserialize(BorrowedStrDeserializer::new(self.0.tokens.text()?)) {
+        let Ok(name) = self.name() else {
+            return Err(Malformed);
+        };
+        match seed.deserialize(name) {
             Ok(field) => Ok(Some(field)),
             Err(Malformed) => Err(Malformed),
         }
@@ -231,7 +265,7 @@ impl<'de> MapAccess<'de> for Fields<'_, '_, 'de> {
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
-        seed.deserialize(&mut *self.0.tokens)
+        seed.deserialize(&mut *self.items.tokens)
     }
 }
 

@@ -95,6 +95,20 @@ impl<'de> Tokens<'de> {
         }
     }
 
+    /// Takes the next token if it is this short text, which spares checking it for UTF-8.
+    #[inline]
+    pub fn skip_text(&mut self, text: &str) -> bool {
+        let Some((&marker, rest)) = self.input.split_first() else {
+            return false;
+        };
+        let has_its_length =
+            matches!(Marker::from_u8(marker), Marker::FixStr(n) if usize::from(n) == text.len());
+        let rest = rest
+            .strip_prefix(text.as_bytes())
+            .filter(|_| has_its_length);
+        rest.map(|rest| self.input = rest).is_some()
+    }
+
     /// Takes the next token if it is nil.
     #[inline]
     pub fn skip_nil(&mut self) -> bool {
@@ -138,6 +152,7 @@ impl<'de> Tokens<'de> {
         Ok(*bytes)
     }
 
+    #[inline]
     fn after(&mut self, marker: Marker) -> Result<Token<'de>, Malformed> {
         macro_rules! read {
             ($number:ty) => {

@@ -17,7 +17,7 @@ use crate::base::value::{AnyValue, view_any};
 ///
 /// With either one, a value that would not come back as it went in stays out of L2, and so does one
 /// that nests more than 128 levels deep. [`cached`](crate::cached#results) says how values are
-/// compared. An encoding of 1 KiB or more is compressed, if that saves an eighth of it.
+/// compared. An encoding of 1 KiB or more is compressed with LZ4, if that saves an eighth of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Codec {
