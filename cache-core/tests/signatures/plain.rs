@@ -195,6 +195,57 @@ fn a_refresh_blocks_neither_its_caller_nor_the_caches_own_thread() {
     assert_ne!(THREADS.lock().unwrap()[1].as_deref(), Some("cache-link"));
 }
 
+#[test]
+fn a_batch_is_refreshed_merged_and_shares_its_error() {
+    static RUNS: AtomicU32 = AtomicU32::new(0);
+    #[cached(ttl = 10, stale = 60, batch)]
+    fn refreshed(ids: Vec<u8>) -> HashMap<u8, u32> {
+        let run = RUNS.fetch_add(1, SeqCst);
+        ids.into_iter().map(|id| (id, run)).collect()
+    }
+    // The window closes when it is full.
+    #[cached(ttl = 60, batch, window = "1h", takeover_after = "2h")]
+    fn merged(ids: &[u32]) -> HashMap<u32, usize> {
+        ids.iter().map(|id| (*id, ids.len())).collect()
+    }
+    #[cached(ttl = 60, error_ttl = 5)]
+    fn failing() -> anyhow::Result<u32> {
+        anyhow::bail!("load {}", load())
+    }
+
+    thread::scope(|scope| {
+        for first in [0, 500] {
+            let ids: Vec<_> = (first..first + 500).collect();
+            let _ = scope.spawn(move || assert_eq!(merged(&ids)[&first], 1000));
+        }
+    });
+
+    let _instance = isolate();
+    assert_eq!(refreshed(vec![1, 2]), [(1, 0), (2, 0)].into());
+    advance(11);
+    assert_eq!(refreshed(vec![1, 2]), [(1, 0), (2, 0)].into());
+    wait_until("it is refreshed", || refreshed(vec![2])[&2] == 1);
+    for _ in 0..2 {
+        assert_eq!(failing().unwrap_err().to_string(), "load 1");
+    }
+}
+
+#[test]
+fn recursion_may_be_deep() {
+    #[cached(ttl = never)]
+    fn sum(n: u64) -> u64 {
+        if n == 0 { 0 } else { n + sum(n - 1) }
+    }
+    let main_threads_stack = thread::Builder::new().stack_size(8 << 20);
+    let deep = main_threads_stack.spawn(|| {
+        let _instance = isolate();
+        assert_eq!(sum(2000), 2_001_000);
+        let _ = futures_executor::block_on(sum_cache().invalidate(&0)).unwrap();
+        assert_eq!(sum_cache().peek(&2000), None);
+    });
+    deep.unwrap().join().unwrap();
+}
+
 #[tokio::test]
 async fn a_cow_is_a_key_in_either_form() {
     #[cached(ttl = 10, stale = 60, tags = ["{name}"])]
