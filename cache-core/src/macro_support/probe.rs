@@ -46,7 +46,7 @@ macro_rules! steps {
     )*};
 }
 
-steps!(0 => 1, 1 => 2, 2 => 3, 3 => 4, 4 => 5);
+steps!(0 => 1, 1 => 2, 2 => 3, 3 => 4, 4 => 5, 5 => 6, 6 => 7);
 
 macro_rules! picks {
     ($($step:literal: [$($generics:tt)*] $output:ty => $shape:ty, $errors:ty $(, $bound:path)?;)*) => {$(

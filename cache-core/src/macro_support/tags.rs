@@ -1,6 +1,9 @@
 //! Keeps lists out of tags. `"user:{ids:?}"` would compile, and never match `"user:5"`.
 
-use std::{fmt::Display, ops::Deref};
+use std::{
+    fmt::{Display, LowerHex},
+    ops::Deref,
+};
 
 use super::{list::List, probe::Probe};
 
@@ -18,8 +21,8 @@ impl<D: Digest> Digest for &D {}
 pub trait NoList {}
 
 macro_rules! accept {
-    ($($step:literal: $($bound:path)?;)*) => {$(
-        impl<T: ?Sized $(+ $bound)?> Probe<&T, $step> {
+    ($($step:literal: [$($bound:tt)*];)*) => {$(
+        impl<T: ?Sized + $($bound)*> Probe<&T, $step> {
             pub fn tag_part<'a>(&self, part: &'a T) -> &'a T {
                 part
             }
@@ -28,9 +31,11 @@ macro_rules! accept {
 }
 
 accept! {
-    0: Display;
-    1: Digest;
-    5: ;
+    0: [Display];
+    1: [LowerHex];
+    2: [Digest];
+    3: [Deref<Target: Digest>];
+    7: [];
 }
 
 /// The text spares the user a second error, which would suggest `{ids:?}`.
@@ -45,7 +50,7 @@ macro_rules! refuse {
 }
 
 refuse! {
-    2: [T: List + ?Sized] T;
-    3: [T: List] Option<T>;
-    4: [T: Deref<Target: List>] T;
+    4: [T: List + ?Sized] T;
+    5: [T: List] Option<T>;
+    6: [T: Deref<Target: List>] T;
 }

@@ -59,7 +59,15 @@ async fn a_tag_names_a_field_inside_a_pattern_or_of_a_batchs_id() {
 
 #[tokio::test]
 async fn what_only_looks_like_a_list_may_be_in_a_tag() {
-    #[cached(ttl = 60, tags = ["{digest:?} {page:?} {path:?}"])]
+    #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+    struct Id([u8; 1]);
+    impl std::ops::Deref for Id {
+        type Target = [u8; 1];
+        fn deref(&self) -> &[u8; 1] {
+            &self.0
+        }
+    }
+    #[cached(ttl = 60, key(id: Id = Id([9])), tags = ["{id:?}", "{digest:?} {page:?} {path:?}"])]
     async fn file(digest: [u8; 2], page: Option<u8>, path: &std::path::Path) -> u32 {
         load()
     }
