@@ -54,7 +54,7 @@ pub(crate) fn instance() -> Option<AnyInstance> {
     read(|context| context.instance.clone()).or_else(bound::instance)
 }
 
-/// [`runtime::block_on`], which enters another runtime, with the instance of the caller's.
+/// `runtime::block_on`, which enters another runtime, with the instance of the caller's.
 pub fn block_on<F: Future>(future: F) -> F::Output {
     let _restore =
         bound::is_any().then(|| Restore::after(&|context| context.instance = instance()));
