@@ -8,6 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::{Invalidation, Invalidator};
 use crate::{
@@ -19,9 +20,13 @@ const ROUND: Duration = Duration::from_millis(500);
 /// An intent is overdue 2.5 s after its last renewal, so it is carried out within 4 s.
 const ROUNDS_PER_SEARCH: u32 = 3;
 
-/// Those that this instance answers for, by id.
 #[derive(Default)]
-pub(super) struct Intents(Mutex<BTreeMap<u64, Held>>);
+pub(super) struct Intents {
+    /// Those that this instance answers for, by id.
+    held: Mutex<BTreeMap<u64, Held>>,
+    /// Has a permit once L2 has been searched for overdue ones.
+    pub searched: Notify,
+}
 
 struct Held {
     targets: Vec<Target>,
@@ -38,7 +43,7 @@ pub(crate) struct HeldIntent {
 
 impl Drop for HeldIntent {
     fn drop(&mut self) {
-        if let Some(held) = self.invalidator.intents.0.lock().get_mut(&self.id) {
+        if let Some(held) = self.invalidator.intents.held.lock().get_mut(&self.id) {
             held.is_carried_out = true;
         }
     }
@@ -64,7 +69,7 @@ impl Invalidator {
             renewed: self.clock.now(),
             is_carried_out: false,
         };
-        self.intents.0.lock().insert(*id, held);
+        self.intents.held.lock().insert(*id, held);
         HeldIntent {
             invalidator: self.clone(),
             id: *id,
@@ -80,6 +85,7 @@ impl Invalidator {
             this.renew_intents(client).await;
             if round == 0 {
                 this.carry_out_overdue(client).await;
+                this.intents.searched.notify_one();
             }
             drop(this);
             pause.await;
@@ -90,7 +96,7 @@ impl Invalidator {
     pub(super) async fn clear_intents(&self) {
         let mut ids = Vec::new();
         let is_outage = !self.follower.is_following();
-        self.intents.0.lock().retain(|id, held| {
+        self.intents.held.lock().retain(|id, held| {
             // In an outage the outbox alone has them, and it is bounded.
             let is_over = held.is_carried_out && (is_outage || !self.outbox.has_any(&held.targets));
             ids.extend((is_over && !self.outbox.has_any(&held.targets)).then_some(*id));
@@ -106,7 +112,7 @@ impl Invalidator {
 
     async fn renew_intents(&self, client: &Client) {
         let (now, mut intents) = (self.clock.now(), Vec::new());
-        for (&id, held) in self.intents.0.lock().iter_mut() {
+        for (&id, held) in self.intents.held.lock().iter_mut() {
             if now >= held.renewed + ROUND / 2 {
                 held.renewed = now;
                 intents.push(Intent {
@@ -133,7 +139,7 @@ impl Invalidator {
             );
             for intent in overdue {
                 // Our own is overdue if we were cut off. Its write invalidates when it ends.
-                let is_ours = self.intents.0.lock().contains_key(&intent.id);
+                let is_ours = self.intents.held.lock().contains_key(&intent.id);
                 self.counters
                     .orphaned_writes
                     .fetch_add((!is_ours).into(), Relaxed);

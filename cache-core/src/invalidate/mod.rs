@@ -96,11 +96,18 @@ impl Invalidator {
         Ok(())
     }
 
-    /// Waits for the first word from the log, for the time budget at most.
+    /// Waits for the first word from the log and the first search for intents, for the time budget
+    /// at most. Until that search, L2 may have what a dead instance's write made out of date.
     pub async fn first_contact(&self, client: &Client) {
+        let contact = async {
+            self.follower
+                .until(|| self.follower.position().is_some())
+                .await;
+            self.intents.searched.notified().await;
+        };
         tokio::select! {
             biased;
-            () = self.follower.until(|| self.follower.position().is_some()) => {}
+            () = contact => {}
             () = self.clock.timer(client.settings.time_budget) => {}
         }
     }

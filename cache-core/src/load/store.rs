@@ -26,6 +26,9 @@ use crate::{
     l2::{self, Budget, Client, Lease, Operation, format},
 };
 
+/// Each entry of a batch lists all that the run has read. This bounds the names in all those lists.
+const MOST_LISTED: usize = 100_000;
+
 /// One loaded key on its way to the tiers.
 pub(super) struct Loaded {
     pub guard: FlightGuard,
@@ -222,6 +225,12 @@ impl Store {
                 .refuse("it has more than 1,000 dependencies and tags");
             return Err(Unstamped::TooMany);
         };
+        if names.len() * self.loads.iter().filter(|load| is_stored(load)).count() > MOST_LISTED {
+            cache
+                .counters
+                .refuse("its batch's ids times their dependencies are more than 100,000");
+            return Err(Unstamped::TooMany);
+        }
         let (asked, keep) = (next_in_order(), Some(cache.config.options.longest_life()));
         let request = async |limit| vec![client.l2.stamp(&names, keep, limit).await];
         let operation = Operation::new("store", &mut self.budget, &cache.counters);

@@ -12,7 +12,7 @@ use std::{
 use cache_core::{Error, Health, Instance, cached};
 use cache_redis::Builder;
 use parking_lot::Mutex;
-use testkit::{Server, eventually};
+use testkit::{Proxy, Server, eventually};
 use tokio::{
     runtime::{self, Runtime},
     sync::{Notify, RwLock, RwLockWriteGuard},
@@ -210,6 +210,19 @@ impl App {
     pub async fn comes_to_see(&self, tiers: Tiers, id: u64, value: u64) {
         eventually("the update is seen", async || {
             self.get(tiers, id).await == value
+        })
+        .await;
+    }
+
+    /// Keeps the instance behind `proxy` from hearing any more, until the proxy is healed.
+    pub async fn hold_up_log(&self, proxy: &Proxy) {
+        proxy.hold_replies("XREAD");
+        eventually("the log is held up", async || {
+            // A read of a quiet log takes seconds to end.
+            self.invalidate(Tiers::L1, By::Key, unused_id())
+                .await
+                .unwrap();
+            proxy.is_holding()
         })
         .await;
     }

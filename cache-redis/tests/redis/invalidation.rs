@@ -197,8 +197,7 @@ async fn an_outer_load_waits_to_hear_of_an_inner_invalidation() {
     let reader = App::start(patient(&proxy.url()), &db).await;
     let writer = App::start(patient(&server.url()), &db).await;
     reader.warm(Tiers::Both, 1).await;
-    proxy.hold_replies("XREAD");
-    eventually("the log is held up", async || proxy.is_holding()).await;
+    writer.hold_up_log(&proxy).await;
     db.update(1);
     writer.invalidate(Tiers::Both, By::Tag, 1).await.unwrap();
     assert_eq!(reader.get(Tiers::Both, 1).await, 0);
