@@ -1,6 +1,8 @@
 //! What the examples share.
 
+mod service;
 pub mod shipments;
+mod sqlite;
 
 use std::{
     env,
@@ -10,6 +12,8 @@ use std::{
 
 use anyhow::{Result, ensure};
 use cache_core::{Health, Instance};
+pub use service::Service;
+pub use sqlite::Db;
 
 /// The latency that a `share` of the calls stayed within, such as 0.99. `latencies` is not empty.
 pub fn percentile(latencies: &[Duration], share: f64) -> Duration {
