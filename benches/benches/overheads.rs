@@ -1,11 +1,10 @@
 //! The rest of what users call, and what an idle process costs.
 
-use std::{collections::HashMap, convert::Infallible, hint::black_box, thread, time::Duration};
+use std::{collections::HashMap, convert::Infallible, thread, time::Duration};
 
-use benches::{Race, TTL, block_on, is_wanted, time};
+use benches::{Race, TTL, block_on, each, is_wanted, time};
 use cache_core::{Builder, Instance, Updates, WriteBehind, cached};
 use cpu_time::ProcessTime;
-use futures_util::future::join_all;
 use redis::AsyncCommands;
 
 #[cached(ttl = 3600, tags = ["user:{id}"])]
@@ -84,14 +83,6 @@ fn counter() -> WriteBehind<u64, u64> {
     let add = |total: &mut u64, more| *total += more;
     let sink = |_: Updates<u64, u64>| async { Ok::<_, Infallible>(()) };
     WriteBehind::builder("counter", add, sink).start().unwrap()
-}
-
-/// Calls with new keys, `tasks` at a time.
-fn each<T>(tasks: usize, call: impl AsyncFn(u64) -> T) -> impl FnMut() -> f64 {
-    move || {
-        let calls = || (0..tasks).map(|_| call(fastrand::u64(..)));
-        block_on(time(async || black_box(join_all(calls()).await).len()))
-    }
 }
 
 fn idle() {

@@ -5,11 +5,13 @@ mod race;
 mod workload;
 
 use std::{
+    hint::black_box,
     sync::LazyLock,
     time::{Duration, Instant},
 };
 
 use cache_core::{Builder, Cache, Instance};
+use futures_util::future::join_all;
 use metrics_exporter_prometheus::PrometheusBuilder;
 pub use race::{Race, is_wanted};
 use testkit::Server;
@@ -64,4 +66,12 @@ pub async fn time(mut step: impl AsyncFnMut() -> usize) -> f64 {
         calls += step().await;
     }
     started.elapsed().as_nanos() as f64 / calls as f64
+}
+
+/// Calls with new keys, `tasks` at a time.
+pub fn each<T>(tasks: usize, call: impl AsyncFn(u64) -> T) -> impl FnMut() -> f64 {
+    move || {
+        let calls = || (0..tasks).map(|_| call(fastrand::u64(..)));
+        block_on(time(async || black_box(join_all(calls()).await).len()))
+    }
 }

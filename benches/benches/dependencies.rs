@@ -1,0 +1,331 @@
+//! What it costs that an invalidation follows the calls.
+
+use std::{
+    alloc::System,
+    collections::HashMap,
+    hint::black_box,
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use benches::{Race, TTL, block_on, each, is_wanted, join, loads, origin, time};
+use cache_core::{Builder, cached, consistent, invalidate_tag, invalidates, observe};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use testkit::{Proxy, Server};
+use tokio::{
+    task::JoinSet,
+    time::{interval, sleep},
+};
+
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+#[cached(ttl = 3600, capacity = 100_000)]
+async fn inner(id: u64) -> u64 {
+    origin(id)
+}
+
+#[cached(ttl = 3600, capacity = 100_000)]
+async fn outer(id: u64, calls: u64) -> u64 {
+    call_inner(0..calls).await;
+    origin(id)
+}
+
+#[cached(ttl = 3600, batch, capacity = 100_000)]
+async fn batch(calls: u64, ids: &[u64]) -> HashMap<u64, u64> {
+    call_inner(0..calls).await;
+    ids.iter().map(|&id| (id, id)).collect()
+}
+
+#[cached(ttl = 3600, batch, capacity = 2_000_000)]
+async fn rows(ids: &[u64]) -> HashMap<u64, u64> {
+    ids.iter().map(|&id| (id, origin(id))).collect()
+}
+
+async fn call_inner(ids: Range<u64>) {
+    for id in ids {
+        black_box(inner(black_box(id)).await);
+    }
+}
+
+fn new_ids(count: u64) -> Range<u64> {
+    static NEXT: AtomicU64 = AtomicU64::new(1 << 32);
+    let first = NEXT.fetch_add(count, Relaxed);
+    first..first + count
+}
+
+fn main() {
+    let server = benches::start_service();
+    block_on(call_inner(0..10_000));
+    l1_hits(&server);
+    hits_inside_a_load();
+    if is_wanted("round trips") {
+        block_on(round_trips_of_a_miss(&server));
+        block_on(round_trips_of_an_l2_hit(&server));
+    }
+    writes_and_consistent_reads(&server);
+    if is_wanted("batch memory") {
+        block_on(batch_memory());
+    }
+    if is_wanted("invalidate_many") {
+        block_on(invalidate_many());
+    }
+}
+
+fn l1_hits(server: &Server) {
+    let hits = |calls| {
+        move || {
+            block_on(async {
+                outer(0, calls).await;
+                let before = loads();
+                let nanos = time(async || {
+                    for _ in 0..1000 {
+                        black_box(outer(black_box(0), calls).await);
+                    }
+                    1000
+                });
+                let nanos = nanos.await;
+                assert_eq!(loads(), before, "a call was not a hit");
+                nanos
+            })
+        }
+    };
+    let race = |title| {
+        Race::new(title)
+            .with("no dependencies", hits(0))
+            .with("20 dependencies", hits(20))
+            .with("1,000 dependencies", hits(1000))
+            .run();
+    };
+    race("An L1 hit");
+
+    let _flow = block_on(invalidations(server, 2000));
+    race("An L1 hit, among 2,000 other invalidations a second");
+}
+
+/// Another instance invalidates keys and tags that nothing has, until this is dropped.
+async fn invalidations(server: &Server, each_second: u32) -> JoinSet<()> {
+    let flow = async move {
+        let mut ticks = interval(Duration::from_secs(2) / each_second);
+        loop {
+            ticks.tick().await;
+            let (cache, id) = (inner_cache(), new_ids(1).start);
+            _ = tokio::join!(cache.invalidate(&id), invalidate_tag(id.to_string()));
+        }
+    };
+    let mut tasks = JoinSet::new();
+    if each_second > 0 {
+        tasks.spawn(join(server.url()).await.scope(flow));
+    }
+    tasks
+}
+
+fn hits_inside_a_load() {
+    const CALLS: u64 = 100;
+    let around = Builder::new("around", TTL).capacity(1);
+    let around = around.build_l1_only().unwrap();
+    let call = async |how, calls| match how {
+        "alone" => call_inner(0..calls).await,
+        "inside `observe`" => observe(call_inner(0..calls)).await.0,
+        _ => {
+            let id = new_ids(1).start;
+            around.get_or_load(&id, || call_inner(0..calls)).await;
+        }
+    };
+    // Each entry evicts the one before, so the time includes freeing the dependencies.
+    let ways = ["alone", "inside `observe`", "inside a load"];
+    let title = "One of 100 inner hits";
+    let race = ways.into_iter().fold(Race::new(title), |race, how| {
+        race.with(how, move || {
+            block_on(time(async || {
+                call(how, CALLS).await;
+                CALLS as usize
+            }))
+        })
+    });
+    race.run();
+    for how in ways.into_iter().filter(|_| is_wanted(title)) {
+        // Other threads allocate too, so the least of many counts is taken.
+        let allocations = |calls| {
+            let count = |_| {
+                let region = Region::new(HEAP);
+                block_on(call(how, calls));
+                region.change().allocations + region.change().reallocations
+            };
+            (0..100).map(count).min().unwrap() as f64
+        };
+        let each = (allocations(CALLS) - allocations(0)) / CALLS as f64;
+        println!("  {how:<34}{each:>10.2} allocations");
+    }
+}
+
+/// Goes by the time that a slow link takes, which also shows any wait for the log.
+async fn round_trips_of_a_miss(server: &Server) {
+    const DELAY: Duration = Duration::from_millis(40);
+    let proxy = Proxy::to(server.port());
+    let instance = join(proxy.url()).await;
+    instance.scope(call_inner(0..1000)).await;
+    proxy.delay(DELAY);
+    println!("A miss whose inner calls hit L1, in round trips");
+    for calls in [0, 1, 100, 900] {
+        let started = Instant::now();
+        for id in new_ids(10) {
+            instance.scope(outer(id, calls)).await;
+        }
+        let each = started.elapsed().div_duration_f64(10 * DELAY);
+        println!("  {:<34}{each:>10.1}", format!("{calls} inner calls"));
+    }
+}
+
+async fn round_trips_of_an_l2_hit(server: &Server) {
+    const HITS: u64 = 2000;
+    let proxy = Proxy::to(server.port());
+    println!("An L2 hit with 20 dependencies, in round trips");
+    for (title, each_second, starts_later) in [
+        ("no invalidations", 0, false),
+        ("100 others a second", 100, false),
+        ("2,000 others a second", 2000, false),
+        ("stored before the instance began", 100, true),
+    ] {
+        let (ids, _flow) = (new_ids(HITS), invalidations(server, each_second).await);
+        let mut instance = join(proxy.url()).await;
+        for id in ids.clone() {
+            outer(id, 20).await;
+        }
+        if starts_later {
+            invalidate_tag("unrelated").await.unwrap();
+            instance = join(proxy.url()).await;
+        }
+        // After the entry, all that a hit may have to ask for is the versions of its dependencies.
+        proxy.count("{bench}:key:");
+        let before = loads();
+        for id in ids {
+            instance.scope(outer(id, 20)).await;
+        }
+        assert_eq!(loads(), before, "a call was not a hit");
+        let each = 1.0 + proxy.round_trips() as f64 / HITS as f64;
+        println!("  {title:<34}{each:>10.2}");
+    }
+}
+
+#[invalidates(keys = [inner(id)])]
+async fn write(id: u64) {}
+
+fn writes_and_consistent_reads(server: &Server) {
+    let client = redis::Client::open(server.url()).unwrap();
+    let redis = block_on(client.get_multiplexed_async_connection()).unwrap();
+    let ping = async |_| {
+        redis::cmd("PING")
+            .exec_async(&mut redis.clone())
+            .await
+            .unwrap()
+    };
+    Race::new("An L1 hit in `consistent`, for each call")
+        .with("floor: one round trip", each(1, ping))
+        .with("one caller", each(1, |_| consistent(inner(0))))
+        .with("64 callers", each(64, |_| consistent(inner(0))))
+        .run();
+    let cache = inner_cache();
+    for tasks in [1, 64] {
+        let invalidate = async |id| cache.invalidate(&id).await.unwrap();
+        Race::new(format!("`#[invalidates]`, {tasks} at a time"))
+            .with("`invalidate`", each(tasks, invalidate))
+            .with("`#[invalidates]`", each(tasks, write))
+            .run();
+    }
+}
+
+async fn batch_memory() {
+    println!(
+        "{:<36}{:>10}{:>12}{:>12}",
+        "A batch's memory, kB", "kept", "allocated", "in Redis"
+    );
+    for (ids, calls) in [
+        (1000, 0),
+        (1000, 100),
+        (1000, 900),
+        (1000, 1000),
+        (1000, 10_000),
+    ] {
+        let server = Server::start();
+        let instance = join(server.url()).await;
+        let in_redis = || {
+            server
+                .info("used_memory")
+                .unwrap()
+                .parse::<usize>()
+                .unwrap()
+        };
+        let measure = async {
+            call_inner(0..calls).await;
+            batch(0, &[0]).await;
+            let ids: Vec<_> = new_ids(ids).collect();
+            let (before, region) = (in_redis(), Region::new(HEAP));
+            batch(calls, &ids).await;
+            let heap = region.change();
+            assert_eq!(batch_cache().stats().entries, 1 + ids.len() as u64);
+            let kept = heap.bytes_allocated.saturating_sub(heap.bytes_deallocated);
+            [
+                kept,
+                heap.bytes_allocated,
+                in_redis().saturating_sub(before),
+            ]
+        };
+        let [kept, allocated, in_redis] = instance.scope(measure).await.map(|bytes| bytes / 1000);
+        let title = format!("{ids} ids, {calls} inner calls");
+        println!("  {title:<34}{kept:>10}{allocated:>12}{in_redis:>12}");
+    }
+}
+
+/// Both instances have every key in L1, and 1,000 more that must stay.
+async fn invalidate_many() {
+    const KEPT: u64 = 1000;
+    println!(
+        "{:<36}{:>10}{:>18}",
+        "`invalidate_many`", "returns", "heard elsewhere"
+    );
+    for keys in [100_000, 1_000_000] {
+        let server = Server::start();
+        let mut instances = Vec::new();
+        for _ in 0..2 {
+            let instance = join(server.url()).await;
+            let ids: Vec<_> = (0..keys + KEPT).collect();
+            let cache = instance
+                .scope(async {
+                    rows(&ids).await;
+                    rows_cache()
+                })
+                .await;
+            assert_eq!(cache.stats().entries, keys + KEPT);
+            instances.push((instance, cache));
+        }
+        let [(_, here), (elsewhere, there)] = &instances[..] else {
+            unreachable!()
+        };
+        let started = Instant::now();
+        here.invalidate_many(0..keys).await.unwrap();
+        let returned = started.elapsed();
+        while there.stats().entries > KEPT {
+            sleep(Duration::from_millis(1)).await;
+        }
+        let heard = started.elapsed();
+        elsewhere.scope(consistent(async {})).await;
+        for cache in [here, there] {
+            assert_eq!(cache.stats().entries, KEPT);
+            assert!((keys..keys + KEPT).all(|id| cache.peek(&id).is_some()));
+        }
+        let (late, before) = (join(server.url()).await, loads());
+        late.scope(rows(&Vec::from_iter(keys - KEPT..keys + KEPT)))
+            .await;
+        assert_eq!(
+            loads() - before,
+            KEPT,
+            "Redis lost or kept the wrong entries"
+        );
+        println!(
+            "  {:<34}{returned:>10.0?}{heard:>18.0?}",
+            format!("{keys} keys")
+        );
+    }
+}
