@@ -98,8 +98,17 @@ impl Run<'_> {
                 && self.asked_at(failed).ms <= last.ended.ms + HEALTHY_LAG
                 && call.began.ms <= failed.ended.ms + options.error_ttl.unwrap_or(0)
         };
+        // A waiter has what its flight found in L2, which was under the leader's spelling.
+        let looks_elsewhere = |load: &Load| {
+            let leader = self.call_of(load);
+            load.node == call.node
+                && load.keys.contains(&key)
+                && leader.spelling != call.spelling
+                && (leader.began..load.ended).contains(&call.began)
+        };
         !self.plan.is_stormy()
             && !self.loads_of(call.function).any(hides_it)
+            && !self.loads_of(call.function).any(looks_elsewhere)
             && lasts
             && last.ended.ms + HEALTHY_LAG < call.began.ms
             && (self.meet_in_l2(loader, call) || last.node == call.node && options.l1_keeps())
