@@ -106,17 +106,17 @@ impl Namespace {
             }
         }
 
-        let is_unsettled = |&index: &usize| match replies[index].as_ref().map(|reply| &reply.value)
+        let is_unresolved = |&index: &usize| match replies[index].as_ref().map(|reply| &reply.value)
         {
             Err(_) | Ok(redis::Value::Int(CHANGED)) => false,
             Ok(redis::Value::Int(OTHER_VERSIONS)) => true,
             Ok(_) => guesses[index] != tokens[index],
         };
-        let unsettled: Vec<_> = (0..claims.len()).filter(is_unsettled).collect();
-        let requests = unsettled
+        let unresolved: Vec<_> = (0..claims.len()).filter(is_unresolved).collect();
+        let requests = unresolved
             .iter()
             .map(|&index| self.lease_request(&claims[index], &tokens[index], "replace"));
-        for (&index, reply) in unsettled.iter().zip(self.send(requests, deadline).await) {
+        for (&index, reply) in unresolved.iter().zip(self.send(requests, deadline).await) {
             replies[index] = reply;
         }
 

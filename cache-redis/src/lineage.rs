@@ -23,12 +23,12 @@ const LONGEST_WITNESS_WAIT: Duration = Duration::from_secs(3);
 
 impl Namespace {
     /// Brings this instance's knowledge and the record in line with each other.
-    pub async fn settle_histories(&self) {
-        let settled = self.try_to_settle().await;
-        self.histories.update(|known| known.fault = settled.err());
+    pub async fn resolve_histories(&self) {
+        let resolved = self.try_to_resolve().await;
+        self.histories.update(|known| known.fault = resolved.err());
     }
 
-    async fn try_to_settle(&self) -> Result<(), Fault> {
+    async fn try_to_resolve(&self) -> Result<(), Fault> {
         let nodes = self.router.all_nodes();
         let servers: Vec<_> = nodes
             .iter()
@@ -43,8 +43,8 @@ impl Namespace {
             .await?;
         let log_record = records.pop().unwrap_or_default();
         let each = servers.iter().zip(records);
-        let settled =
-            join_all(each.map(|(&(node, id), record)| self.settle_server(node, id, record))).await;
+        let resolved =
+            join_all(each.map(|(&(node, id), record)| self.resolve_server(node, id, record))).await;
 
         let primaries = self.router.primaries();
         let history = |node: &Node| self.histories.get(id_of(node)?, false);
@@ -54,22 +54,22 @@ impl Namespace {
             let is_awaited = primaries
                 .iter()
                 .any(|node| history(node).is_none() && node.status.availability().is_ok());
-            self.settle_epoch(log_record, is_awaited).await?;
+            self.resolve_epoch(log_record, is_awaited).await?;
         }
         // A shard that is down fails its own requests.
         let is_up = |node: &Node| node.status.availability().is_ok();
         servers
             .iter()
-            .zip(settled)
+            .zip(resolved)
             .filter(|((node, _), _)| is_up(node))
-            .try_for_each(|(_, settled)| settled)
+            .try_for_each(|(_, resolved)| resolved)
     }
 
-    async fn settle_server(&self, node: &Node, id: u64, record: String) -> Result<(), Fault> {
+    async fn resolve_server(&self, node: &Node, id: u64, record: String) -> Result<(), Fault> {
         let known = self
             .histories
             .inspect(|known| known.servers.get(&id).cloned());
-        let settled = match parse_server(&record) {
+        let resolved = match parse_server(&record) {
             Some(recorded) => recorded,
             None => {
                 let (history, run_id) = match known.clone() {
@@ -85,7 +85,7 @@ impl Namespace {
             }
         };
         self.histories
-            .update(|known| known.servers.insert(id, settled));
+            .update(|known| known.servers.insert(id, resolved));
         Ok(())
     }
 
@@ -128,7 +128,7 @@ impl Namespace {
     }
 
     /// `is_awaited` says that the history of some primary is about to be known.
-    async fn settle_epoch(&self, record: String, is_awaited: bool) -> Result<(), Fault> {
+    async fn resolve_epoch(&self, record: String, is_awaited: bool) -> Result<(), Fault> {
         let owner = id_of(&*self.router.node(self.keys.log().slot)?);
         let server = self
             .histories

@@ -93,7 +93,7 @@ impl Namespace {
         parse(self.router.send_one(request, deadline).await?.value)
     }
 
-    /// The history of `slot` on this server. For a new server, it waits until that is settled.
+    /// The history of `slot` on this server. For a new server, it waits until that is resolved.
     pub async fn history(&self, server: u64, slot: u16, deadline: Deadline) -> Result<u64, Fault> {
         let context = &self.router.context;
         if context.is_blind() {
@@ -103,12 +103,12 @@ impl Namespace {
         if let Some(history) = self.histories.get(server, of_log) {
             return Ok(history);
         }
-        let settled = Box::pin(deadline.bound(self.histories.wait_for(
+        let resolved = Box::pin(deadline.bound(self.histories.wait_for(
             server,
             of_log,
             &context.wake_lineage,
         )));
-        settled.await.unwrap_or_else(|_| Err(Fault::silence()))
+        resolved.await.unwrap_or_else(|_| Err(Fault::silence()))
     }
 }
 

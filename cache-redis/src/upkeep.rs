@@ -1,4 +1,4 @@
-//! A namespace's background work: settling histories, and testing servers that refuse commands.
+//! A namespace's background work: resolving histories, and testing servers that refuse commands.
 
 use std::{
     sync::{Arc, Weak},
@@ -34,14 +34,14 @@ pub async fn start(namespace: Arc<Namespace>) -> Result<(), Error> {
             Err(_) => {}
         }
     }
-    background().spawn(settle_histories(Arc::downgrade(&namespace)));
+    background().spawn(resolve_histories(Arc::downgrade(&namespace)));
     background().spawn(test_servers(Arc::downgrade(&namespace), is_tested));
     Ok(())
 }
 
-async fn settle_histories(namespace: Weak<Namespace>) {
+async fn resolve_histories(namespace: Weak<Namespace>) {
     while let Some(namespace) = namespace.upgrade() {
-        namespace.settle_histories().await;
+        namespace.resolve_histories().await;
         let context = Arc::clone(&namespace.router.context);
         drop(namespace);
         sleep(LEAST_PAUSE).await;

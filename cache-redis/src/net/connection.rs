@@ -34,6 +34,9 @@ const TICK: Duration = Duration::from_millis(10);
 /// Firewalls forget idle connections without closing them.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
+/// A server may close a connection that is idle for a second.
+const MAY_BE_CLOSED_AFTER: Duration = Duration::from_millis(500);
+
 /// The task ends once this is dropped and the requests in flight are answered.
 pub struct Connection(mpsc::UnboundedSender<Vec<Job>>);
 
@@ -173,7 +176,11 @@ impl Task {
         let sizes = &self.status.context.sizes;
         loop {
             let (was_idle, written) = (self.queue.oldest().is_none(), socket.total_written);
-            self.queue.admit(socket, sizes, Instant::now());
+            let now = Instant::now();
+            if was_idle && now - self.silent_since > MAY_BE_CLOSED_AFTER {
+                self.queue.ping_before_unrepeatable(socket, now);
+            }
+            self.queue.admit(socket, sizes, now);
             let oldest_end = self.queue.oldest().map(|(_, end)| end);
             let read = socket.poll(cx, replies);
             // The server can't answer a large command before it has all of it.
@@ -231,11 +238,9 @@ impl Task {
         }
         let silence = due - self.silent_since;
         context.note_silence(silence, now);
-        if self
-            .queue
-            .oldest()
-            .is_some_and(|(sent, _)| now - sent > context.budget / 4)
-        {
+        // A fresh heartbeat tells a slow server from a backlog, and from one dead connection.
+        let in_flight_for = self.queue.oldest().map_or(silence, |(sent, _)| now - sent);
+        if in_flight_for > context.budget / 4 {
             status.wake_monitor.notify_one();
         }
 
@@ -254,7 +259,7 @@ impl Task {
         }
         if silence > context.background_timeout() && !self.queue.has_callers() {
             return Err(if self.is_connected {
-                Fault::silence()
+                Fault::new(Kind::Dropped, "a connection to Redis has gone silent")
             } else {
                 status.endpoint.connect_timeout()
             });

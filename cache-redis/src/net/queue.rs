@@ -113,6 +113,20 @@ impl Queue {
         }
     }
 
+    /// For an idle connection. If a job can't be sent twice, holds all back until the connection has shown that it works.
+    pub fn ping_before_unrepeatable(&mut self, socket: &mut Socket, now: Instant) {
+        if self
+            .waiting
+            .iter()
+            .flatten()
+            .any(|(job, _)| !job.request.is_repeatable)
+        {
+            self.send_own("PING", socket, now);
+            self.in_flight[0].weight = WINDOW;
+            self.weight += WINDOW;
+        }
+    }
+
     /// Sends a command that no caller waits for.
     pub fn send_own(&mut self, name: &str, socket: &mut Socket, now: Instant) {
         let end = socket.push(&redis::cmd(name));

@@ -49,10 +49,11 @@ impl Decoder {
                     self.string = Some((bytes, len));
                     return Ok(None);
                 }
-                let is_ended = bytes.drain(len - 2..).eq(*b"\r\n");
-                return is_ended
-                    .then_some(Some(Value::BulkString(bytes)))
-                    .ok_or(NotResp);
+                if !bytes.ends_with(b"\r\n") {
+                    return Err(NotResp);
+                }
+                bytes.truncate(len - 2);
+                return Ok(Some(Value::BulkString(bytes)));
             }
             if input.first().is_some_and(|kind| !b"$*+-:".contains(kind)) {
                 return Err(NotResp);
@@ -85,10 +86,15 @@ impl Decoder {
 }
 
 fn length(digits: &[u8]) -> Result<usize, NotResp> {
-    let len = str::from_utf8(digits)
-        .ok()
-        .and_then(|text| text.parse().ok());
-    len.filter(|&len| len <= LONGEST_STRING).ok_or(NotResp)
+    let append = |len: usize, &digit: &u8| {
+        (digit.is_ascii_digit()).then(|| len * 10 + usize::from(digit - b'0'))
+    };
+    let len = (1..=9)
+        .contains(&digits.len())
+        .then(|| digits.iter().try_fold(0, append));
+    len.flatten()
+        .filter(|&len| len <= LONGEST_STRING)
+        .ok_or(NotResp)
 }
 
 #[cfg(test)]

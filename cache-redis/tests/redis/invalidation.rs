@@ -202,7 +202,12 @@ async fn an_outer_load_waits_to_hear_of_an_inner_invalidation() {
     writer.invalidate(Tiers::Both, By::Tag, 1).await.unwrap();
     assert_eq!(reader.get(Tiers::Both, 1).await, 0);
 
-    let heal = tokio::time::sleep(Duration::from_millis(100)).map(|()| proxy.heal());
+    let is_claimed = async || {
+        !server
+            .query::<Vec<String>>(&["KEYS", "*outer(1)}:lease"])
+            .is_empty()
+    };
+    let heal = eventually("the outer load has its lease", is_claimed).map(|()| proxy.heal());
     assert_eq!(
         tokio::join!(reader.instance.scope(outer(&reader, 1)), heal).0,
         1

@@ -4,7 +4,7 @@ use std::{slice, sync::Arc, time::Duration};
 
 use cache_core::l2::{Address, Check, Claimed, Continuity, Journal, Snapshot, Take, Target};
 use futures_util::future::join_all;
-use testkit::{Cluster, Proxy, Server, conformance::claim, eventually};
+use testkit::{Cluster, Proxy, Server, conformance::claim, eventually, wait_until};
 
 use crate::app::{AMPLE, patient};
 
@@ -252,13 +252,11 @@ async fn a_server_that_closes_idle_connections_loses_no_update() {
     let server = Server::with("timeout 1");
     let store = patient(&server.url()).connect().await.unwrap();
     assert!(store.journal("views").append(b"first", 2).await.unwrap());
-    eventually("the idle connection is closed", async || {
+    // This blocks, so the runtime does not see the connection close.
+    wait_until("the idle connection is closed", || {
         !server
             .query::<String>(&["CLIENT", "LIST"])
             .contains("cmd=evalsha")
-    })
-    .await;
-    // A turn in which the runtime looks at its sockets.
-    tokio::task::yield_now().await;
+    });
     assert!(store.journal("views").append(b"update", 2).await.unwrap());
 }

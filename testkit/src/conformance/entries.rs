@@ -177,7 +177,7 @@ pub(super) async fn items_are_answered_in_order(client: Client) {
         token: 2,
         action: store(at.id.as_bytes()),
     });
-    let settled = l2.update_leases(&updates.collect::<Vec<_>>(), LIMIT).await;
+    let updated = l2.update_leases(&updates.collect::<Vec<_>>(), LIMIT).await;
     let found = l2.read(&addresses, Check::Versions, LIMIT).await;
     let log_end = l2.log_end(LIMIT).await.unwrap();
     for (n, at) in addresses.iter().enumerate() {
@@ -194,7 +194,7 @@ pub(super) async fn items_are_answered_in_order(client: Client) {
             ),
         };
         assert_eq!(claimed[n].as_ref().unwrap(), &expected);
-        assert_eq!(settled[n].as_ref().unwrap(), &!is_taken(n));
+        assert_eq!(updated[n].as_ref().unwrap(), &!is_taken(n));
         assert_eq!(found.entry, entry.as_bytes());
     }
 

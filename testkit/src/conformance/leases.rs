@@ -22,7 +22,7 @@ pub(super) async fn a_lease_keeps_others_out(client: Client) {
     assert_eq!(client.claim(&at, first).await, BUSY);
 }
 
-pub(super) async fn a_stranger_settles_nothing(client: Client) {
+pub(super) async fn a_stranger_changes_nothing(client: Client) {
     let at = any_address();
     client.put(&at, b"kept").await;
     let stranger_tries_all = async || {

@@ -43,7 +43,7 @@ pub async fn check(connect: impl AsyncFn(&str) -> Arc<dyn L2>) {
         }
         leases::{
             a_lease_keeps_others_out,
-            a_stranger_settles_nothing,
+            a_stranger_changes_nothing,
             the_first_holder_to_store_wins,
             a_changed_entry_must_be_read_again,
             seizing_throws_out_the_holders,

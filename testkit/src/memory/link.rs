@@ -190,7 +190,7 @@ impl L2 for Link {
 
     async fn update_leases(&self, updates: &[LeaseUpdate], limit: Duration) -> Replies<bool> {
         let updates = updates.iter().map(copy).collect();
-        self.call_each(updates, limit, |state, settle| state.update_leases(&settle))
+        self.call_each(updates, limit, |state, update| state.update_leases(&update))
             .await
     }
 
@@ -311,8 +311,8 @@ fn claim_step(claim: &Claim<'_>) -> impl FnOnce(&mut State) -> Claimed + Send + 
     }
 }
 
-fn copy(settle: &LeaseUpdate) -> LeaseUpdate {
-    let action = match settle.action {
+fn copy(update: &LeaseUpdate) -> LeaseUpdate {
+    let action = match update.action {
         LeaseAction::Store {
             ref entry,
             expires_after,
@@ -326,8 +326,8 @@ fn copy(settle: &LeaseUpdate) -> LeaseUpdate {
         LeaseAction::Renew { lock } => LeaseAction::Renew { lock },
     };
     LeaseUpdate {
-        address: settle.address.clone(),
-        token: settle.token,
+        address: update.address.clone(),
+        token: update.token,
         action,
     }
 }

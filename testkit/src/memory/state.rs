@@ -177,10 +177,10 @@ impl State {
         }
     }
 
-    pub(super) fn update_leases(&mut self, settle: &LeaseUpdate) -> bool {
-        let (now, id) = (Instant::now(), &settle.address.id);
+    pub(super) fn update_leases(&mut self, update: &LeaseUpdate) -> bool {
+        let (now, id) = (Instant::now(), &update.address.id);
         let held = live(&mut self.data.leases, id)
-            .and_then(|lease| Some((lease.value.holders.remove(&settle.token)?, lease)));
+            .and_then(|lease| Some((lease.value.holders.remove(&update.token)?, lease)));
         let Some((
             holder,
             Expiring {
@@ -190,7 +190,7 @@ impl State {
         )) = held
         else {
             let unfenced = self.has(Flaw::NoFence);
-            return match &settle.action {
+            return match &update.action {
                 LeaseAction::Store {
                     entry,
                     expires_after,
@@ -201,7 +201,7 @@ impl State {
                 _ => false,
             };
         };
-        match &settle.action {
+        match &update.action {
             LeaseAction::Store {
                 entry,
                 expires_after,
@@ -221,7 +221,7 @@ impl State {
             LeaseAction::Release => {}
             LeaseAction::Renew { lock } => {
                 lease.holders.insert(
-                    settle.token,
+                    update.token,
                     Holder {
                         locked_until: now + *lock,
                         ..holder
