@@ -69,11 +69,17 @@ impl<'de> Deserializer<'de> for &mut Tokens<'de> {
     }
 
     fn deserialize_i128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_i128(i128::from_be_bytes(self.wide_integer()?))
+        match self.binary() {
+            Some(bytes) => visitor.visit_i128(i128::from_be_bytes(wide(bytes)?)),
+            None => self.deserialize_any(visitor),
+        }
     }
 
     fn deserialize_u128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_u128(u128::from_be_bytes(self.wide_integer()?))
+        match self.binary() {
+            Some(bytes) => visitor.visit_u128(u128::from_be_bytes(wide(bytes)?)),
+            None => self.deserialize_any(visitor),
+        }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -139,6 +145,10 @@ impl<'de> Deserializer<'de> for &mut Tokens<'de> {
         self.leave();
         value
     }
+}
+
+fn wide(bytes: &[u8]) -> Result<[u8; 16]> {
+    bytes.try_into().or(Err(Malformed))
 }
 
 /// The inside of an array or a map.

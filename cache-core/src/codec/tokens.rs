@@ -129,11 +129,6 @@ impl<'de> Tokens<'de> {
         None
     }
 
-    pub fn wide_integer(&mut self) -> Result<[u8; 16], Malformed> {
-        let bytes = self.binary().and_then(|bytes| bytes.try_into().ok());
-        bytes.ok_or(Malformed)
-    }
-
     #[inline]
     pub fn take(&mut self, length: usize) -> Result<&'de [u8], Malformed> {
         self.input.split_off(..length).ok_or(Malformed)

@@ -149,6 +149,17 @@ fn every_width_of_number_and_length_is_carried() {
 }
 
 #[test]
+fn a_wide_number_that_is_written_narrow_is_carried() {
+    #[derive(Serialize, Deserialize, PartialEq, Debug)]
+    struct Millis(#[serde(serialize_with = "narrow")] u128);
+    fn narrow<S: Serializer>(millis: &u128, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(*millis as u64)
+    }
+    let bytes = payload(Codec::Msgpack, &Millis(1 << 40)).unwrap();
+    assert_eq!(decode(&bytes), Some(Millis(1 << 40)));
+}
+
+#[test]
 fn bytes_and_lists_of_bytes_are_told_apart_where_a_type_asks_for_neither() {
     #[derive(Serialize, Deserialize, PartialEq, Debug)]
     #[serde(untagged)]
