@@ -21,18 +21,18 @@ use crate::{
 };
 
 #[tokio::test]
-async fn a_burst_is_stored_and_then_served() {
+async fn a_burst_of_more_reads_than_fit_in_flight_is_served() {
     let (server, db) = (Server::start(), Db::default());
     let (a, b) = App::pair(patient(&server.url()), &db).await;
-    for app in [a, b] {
-        let call = |id| tokio::spawn(call(app.clone(), id));
-        join_all((0..5000).map(call)).await;
-        assert!((0..5000).all(|id| db.loads(id) == 1));
+    for hundred in 0..50 {
+        join_all((0..100).map(|id| a.get(Tiers::L2, 100 * hundred + id))).await;
     }
-}
-
-async fn call(app: App, id: u64) -> u64 {
-    app.get(Tiers::L2, id).await
+    let call = |id| {
+        let b = b.clone();
+        tokio::spawn(async move { b.get(Tiers::L2, id).await })
+    };
+    join_all((0..5000).map(call)).await;
+    assert!((0..5000).all(|id| db.loads(id) == 1));
 }
 
 /// Blocking the thread is the fault under test, and no length of it is too long.

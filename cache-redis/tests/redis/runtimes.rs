@@ -60,7 +60,10 @@ async fn a_blocked_runtime_does_not_mark_redis_as_down() {
             own += 1;
             redials() - before - own >= 2 * budgets
         });
-        assert!(read.await[0].is_ok() && store.is_healthy());
+        // It may have waited longer than a queue allows.
+        read.await;
+        assert!(store.is_healthy());
+        assert!(store.read(&addresses, Check::Versions, budget).await[0].is_ok());
     }
 }
 

@@ -57,10 +57,8 @@ async fn a_write_takes_three_round_trips_once_its_versions_are_known() {
             "{}",
             proxy.round_trips()
         );
-        eventually("the write is seen", async || {
-            reader.instance.scope(row(&db, 1)).await == value
-        })
-        .await;
+        writer.is_heard_by(reader).await;
+        assert_eq!(reader.instance.scope(row(&db, 1)).await, value);
     }
     assert_eq!(db.loads(1), 0);
 }
