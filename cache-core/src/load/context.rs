@@ -51,7 +51,11 @@ pub(crate) fn is_plain() -> bool {
 }
 
 pub(crate) fn instance() -> Option<AnyInstance> {
-    read(|context| context.instance.clone()).or_else(bound::instance)
+    entered().or_else(bound::instance)
+}
+
+fn entered() -> Option<AnyInstance> {
+    read(|context| context.instance.clone())
 }
 
 /// `runtime::block_on`, which enters another runtime, with the instance of the caller's.
@@ -146,7 +150,7 @@ impl Drop for Restore {
     fn drop(&mut self) {
         let mut before = std::mem::take(&mut self.before);
         if self.keeps_instance {
-            before.instance = instance();
+            before.instance = entered();
         }
         before.install();
     }
