@@ -14,9 +14,11 @@ end
 -- Recent messages stay however many they are, so that a burst does not outrun the followers.
 local function trim()
   local excess = redis.call('XLEN', log) - KEPT_MESSAGES
-  if excess <= 0 then return end
-  local old = redis.call('XREVRANGE', log, id:match('%d+') - KEPT_MS, '-', 'COUNT', 1)[1]
-  if old then redis.call('XTRIM', log, 'MINID', '~', old[1], 'LIMIT', math.min(excess, MOST_TRIMMED)) end
+  local cutoff = id:match('%d+') - KEPT_MS
+  -- Without an entry before the cutoff, the XREVRANGE would walk the whole log.
+  if excess <= 0 or not redis.call('XRANGE', log, '-', cutoff, 'COUNT', 1)[1] then return end
+  local old = redis.call('XREVRANGE', log, cutoff, '-', 'COUNT', 1)[1][1]
+  redis.call('XTRIM', log, 'MINID', '~', old, 'LIMIT', math.min(excess, MOST_TRIMMED))
 end
 -- An ACL may lack XLEN, and some servers trim only exactly.
 if not pcall(trim) then redis.call('XTRIM', log, 'MAXLEN', 3 * KEPT_MESSAGES) end
