@@ -1,8 +1,6 @@
 //! Functions that change how the cached calls inside a future behave.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
-
-use parking_lot::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::instance::Instance;
 use crate::{
@@ -123,14 +121,11 @@ pub fn refresh<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
 /// # assert_eq!((x_cache, age), ("MISS", 0)); }
 /// ```
 pub async fn observe<F: IntoFuture>(future: F) -> (F::Output, Observed) {
-    let observer = Arc::new(Observer {
-        seen: Mutex::default(),
-        outer: Context::current().observer,
-    });
+    let observer = Observer::within(Context::current().observer);
     let output = scoped(
         |context| context.observer = Some(observer.clone()),
         future.into_future(),
     )
     .await;
-    (output, *observer.seen.lock())
+    (output, observer.seen())
 }

@@ -14,5 +14,5 @@ pub(crate) use dependencies::{Dependencies, Node};
 pub(crate) use entry::Entry;
 pub(crate) use flight::{Answer, Failure, Flight, FlightResult, KeyLock, Tags, Waiters};
 pub(crate) use load::{Leader, Load};
-pub(crate) use table::{Memory, Meta, Pairs, Shard, TypedPairs};
+pub(crate) use table::{Memory, Meta, Pairs, ReadGuard, Shard, TypedPairs};
 pub(crate) use trust::Trust;

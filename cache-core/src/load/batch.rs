@@ -137,9 +137,13 @@ impl<K: Key, S: Shape> TypedCache<K, S> {
         let mut found = Map::<R>::with_capacity_and_hasher(keys.size_hint().0, Default::default());
         let (mut slots, mut missed) = (Vec::new(), IntSet::default());
         for key in keys {
-            let hit = self.hit(&key, |key, stored| {
-                found.extend(stored.clone().map(|value| (id_of(key).clone(), value)));
-            });
+            // An `observe` must not hear of an old value that a repeat of its id then replaces.
+            let hit = match context::is_plain() {
+                true => self.hit(&key, |key, stored| {
+                    found.extend(stored.clone().map(|value| (id_of(key).clone(), value)));
+                }),
+                false => Err(None),
+            };
             let Err(miss) = hit else { continue };
             let key = AnyKey::new(self.hash(&key), key.to_key());
             if let Some(value) = (!context::is_plain())

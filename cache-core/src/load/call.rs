@@ -36,7 +36,7 @@ enum State {
 impl State {
     fn new(cache: &Arc<AnyCache>, slot: Slot) -> Self {
         let context = Context::current();
-        if !context::is_plain()
+        if !context::is_plain_or_observed()
             && let Some(value) = cache.hit_in(&context, &slot.key)
         {
             return Self::Hit(value);

@@ -6,6 +6,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{self, Poll},
+    time::Duration,
 };
 
 use super::{bound, observer::Observer};
@@ -29,7 +30,8 @@ pub(crate) struct Context {
 }
 
 const HAS_INSTANCE: u8 = 1;
-const HAS_MORE: u8 = 2;
+const IS_OBSERVED: u8 = 2;
+const HAS_MORE: u8 = 4;
 
 thread_local! {
     /// Sums up the context, so that a hit reads one byte.
@@ -47,7 +49,21 @@ pub(crate) fn may_have_instance() -> bool {
 /// Whether nothing but an instance is asked for.
 #[inline]
 pub(crate) fn is_plain() -> bool {
+    FLAGS.get() & (IS_OBSERVED | HAS_MORE) == 0
+}
+
+pub(crate) fn is_plain_or_observed() -> bool {
     FLAGS.get() & HAS_MORE == 0
+}
+
+/// Tells any `observe` around the call that it got a value of this age.
+pub(crate) fn observe_hit(age: Duration) {
+    read(|context| {
+        context
+            .observer
+            .iter()
+            .for_each(|observer| observer.note(false, age))
+    });
 }
 
 pub(crate) fn instance() -> Option<AnyInstance> {
@@ -80,12 +96,13 @@ impl Context {
 
     /// Makes this the thread's context, and returns the one before.
     pub fn install(self) -> Self {
-        let has_more = self.is_bypassed
-            || self.is_unconfirmed
-            || self.load.is_some()
-            || self.is_refreshing
-            || self.observer.is_some();
-        FLAGS.set(u8::from(self.instance.is_some()) * HAS_INSTANCE + u8::from(has_more) * HAS_MORE);
+        let has_more =
+            self.is_bypassed || self.is_unconfirmed || self.load.is_some() || self.is_refreshing;
+        FLAGS.set(
+            u8::from(self.instance.is_some()) * HAS_INSTANCE
+                + u8::from(self.observer.is_some()) * IS_OBSERVED
+                + u8::from(has_more) * HAS_MORE,
+        );
         let before = CONTEXT.try_with(|context| context.replace(Some(self)));
         before.ok().flatten().unwrap_or_default()
     }

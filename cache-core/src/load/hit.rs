@@ -1,7 +1,7 @@
 //! The hit path, which is compiled for each key and value type. Inlining it into the caller saves
 //! an eighth of a hit, and is left out of debug builds to keep them quick.
 
-use std::{borrow::Borrow, hash::BuildHasher, marker::PhantomData, sync::Arc};
+use std::{any::Any, borrow::Borrow, hash::BuildHasher, marker::PhantomData, sync::Arc};
 
 use super::{
     cache::AnyCache, call::Call, context, freshness::Freshness, open::OpenCache, slot::Miss,
@@ -11,9 +11,10 @@ use crate::{
         clock::Time,
         key::{AsKey, Key},
         thread,
+        value::view_any,
     },
     config::shape::{Convert, Shape},
-    l1::{Meta, Shard, Status},
+    l1::{ReadGuard, Shard, Status},
     stats::Outcome,
 };
 
@@ -85,54 +86,79 @@ impl<K: Key, S: Shape, O: Borrow<OpenCache>> TypedCache<K, S, O> {
     ) -> Result<T, Option<Box<Miss>>> {
         let (cache, thread) = (&*self.open.borrow().cache, thread::number());
         let now = cache.clock.now();
-        let shard = cache.l1.table.read_for_hit(hash, thread);
-        let Some((slot, pair)) = shard.get::<K, S::Stored>(hash, matches) else {
-            return Err(None);
-        };
-        let is_negative = S::value(&pair.value).is_none();
-        let outcome =
-            match cache.l1.is_plainly_fresh(&shard, &pair.stamp, now) && context::is_plain() {
-                true => Outcome::L1Hit.unless_negative(is_negative),
-                false => consider(cache, hash, &shard, slot, is_negative)?,
+        if let Some(handle) = cache.l1.table.try_handle(hash, thread)
+            && let Some(shard) = &*handle
+        {
+            let (pairs, mut slots) = (shard.pairs::<K, S::Stored>(), shard.candidates(hash));
+            let pair = loop {
+                match slots.next() {
+                    Some(slot) if matches(&pairs[slot].key) => break &pairs[slot],
+                    Some(_) => {}
+                    None => return Err(None),
+                }
             };
-        pair.stamp.mark_used();
-        cache.counters.hit(thread, outcome);
+            if cache.l1.is_plainly_fresh(shard, &pair.stamp, now) && context::is_plain() {
+                let is_negative = S::value(&pair.value).is_none();
+                pair.stamp.mark_used();
+                (cache.counters).hit(thread, Outcome::L1Hit.unless_negative(is_negative));
+                return Ok(read(&pair.key, &pair.value));
+            }
+        }
+        let (shard, slot) = consider(cache, hash, &move |key| matches(view_any(key)))?;
+        let pair = &shard.pairs::<K, S::Stored>()[slot];
         Ok(read(&pair.key, &pair.value))
     }
 
     pub(crate) fn peek(&self, hash: u64, matches: &dyn Fn(&K) -> bool) -> Option<S::Stored> {
-        let shard = self.cache().l1.table.read(hash);
-        let (slot, pair) = shard.get::<K, S::Stored>(hash, matches)?;
-        let (meta, now) = (shard.meta(slot), self.cache().clock.now());
-        if now < meta.life.fresh_until && is_visible(self.cache(), meta, now) {
-            return Some(pair.value.clone());
-        }
-        None
+        let (shard, slot) = find_fresh(self.cache(), hash, &|key| matches(view_any(key)))?;
+        Some(shard.pairs::<K, S::Stored>()[slot].value.clone())
     }
 }
 
-/// Whether a call may use the entry. One in a context that is not plain takes another way.
-fn is_visible(cache: &AnyCache, meta: &Meta, now: Time) -> bool {
-    context::is_plain() && cache.is_on() && cache.l1.status(meta, now) == Status::Usable
+/// An entry, as its locked shard and its slot.
+type Found<'a> = (ReadGuard<'a, Shard>, usize);
+type Matches<'a> = &'a dyn Fn(&dyn Any) -> bool;
+
+fn find_usable<'a>(
+    cache: &'a AnyCache,
+    hash: u64,
+    matches: Matches<'_>,
+    now: Time,
+) -> Option<Found<'a>> {
+    let shard = cache.l1.table.read(hash, Some(thread::number()));
+    let slot = shard.slot_where(hash, matches)?;
+    let is_usable = cache.is_on() && cache.l1.status(shard.meta(slot), now) == Status::Usable;
+    is_usable.then_some((shard, slot))
 }
 
-/// Judges an entry that is not plainly fresh, and returns how it counts if it is a hit.
+fn find_fresh<'a>(cache: &'a AnyCache, hash: u64, matches: Matches<'_>) -> Option<Found<'a>> {
+    let now = cache.clock.now();
+    find_usable(cache, hash, matches, now)
+        .filter(|(shard, slot)| now < shard.meta(*slot).life.fresh_until)
+}
+
+/// Judges an entry that is not plainly fresh, and counts the hit if it is one.
 #[cold]
-fn consider(
-    cache: &AnyCache,
+fn consider<'a>(
+    cache: &'a AnyCache,
     hash: u64,
-    shard: &Shard,
-    slot: usize,
-    is_negative: bool,
-) -> Result<Outcome, Option<Box<Miss>>> {
-    let (meta, now) = (shard.meta(slot), cache.clock.now());
-    if !is_visible(cache, meta, now) {
+    matches: Matches<'_>,
+) -> Result<Found<'a>, Option<Box<Miss>>> {
+    // Any other context takes another way.
+    if !context::is_plain_or_observed() {
         return Err(None);
     }
-    let served = Freshness::of(cache, hash, &meta.life, now).served(Outcome::L1Hit);
+    let now = cache.clock.now();
+    let (shard, slot) = find_usable(cache, hash, matches, now).ok_or(None)?;
+    let life = &shard.meta(slot).life;
+    let served = Freshness::of(cache, hash, life, now).served(Outcome::L1Hit);
     let (outcome, job) = served.map_err(|attempt| Box::new(Miss::Load(attempt)))?;
-    let outcome = outcome.unless_negative(is_negative);
-    let Some(job) = job else { return Ok(outcome) };
-    cache.counters.request(outcome);
-    Err(Some(Box::new(Miss::Job(shard.entry(slot), job))))
+    let is_negative = shard.is_negative(slot, &cache.config);
+    (cache.counters).hit(thread::number(), outcome.unless_negative(is_negative));
+    if let Some(job) = job {
+        return Err(Some(Box::new(Miss::Job(shard.entry(slot), job))));
+    }
+    shard.mark_used(slot);
+    context::observe_hit(now.since(life.loaded_at));
+    Ok((shard, slot))
 }

@@ -1,8 +1,15 @@
 //! What `observe` learns of the calls made inside it.
 
-use std::{iter, sync::Arc, time::Duration};
+use std::{
+    iter,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use parking_lot::Mutex;
+use crate::base::clock::nanos;
 
 /// How the cached calls in an [`observe`](crate::observe) were answered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,18 +31,38 @@ impl Observed {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Observer {
-    pub seen: Mutex<Observed>,
+    has_waited: AtomicBool,
+    age_nanos: AtomicU64,
     /// The `observe` around this one.
-    pub outer: Option<Arc<Observer>>,
+    outer: Option<Arc<Observer>>,
 }
 
 impl Observer {
+    pub fn within(outer: Option<Arc<Self>>) -> Arc<Self> {
+        Arc::new(Self {
+            outer,
+            ..Self::default()
+        })
+    }
+
+    /// Most hits have nothing new to tell, and write nothing.
     pub fn note(&self, has_waited: bool, age: Duration) {
         for observer in iter::successors(Some(self), |observer| observer.outer.as_deref()) {
-            let mut seen = observer.seen.lock();
-            seen.has_waited |= has_waited;
-            seen.age = seen.age.max(age);
+            if has_waited {
+                observer.has_waited.store(true, Relaxed);
+            }
+            if nanos(age) > observer.age_nanos.load(Relaxed) {
+                observer.age_nanos.fetch_max(nanos(age), Relaxed);
+            }
+        }
+    }
+
+    pub fn seen(&self) -> Observed {
+        Observed {
+            has_waited: self.has_waited.load(Relaxed),
+            age: Duration::from_nanos(self.age_nanos.load(Relaxed)),
         }
     }
 }

@@ -33,6 +33,10 @@ async fn a_hit_allocates_nothing_and_never_waits() {
             allocation_counter::measure(|| (0..100).for_each(|_| hits())).count_total,
             0
         );
+        let observed = async {
+            allocation_counter::measure(|| shared("a", 1).now_or_never().map_or((), drop))
+        };
+        assert_eq!(cache_core::observe(observed).await.0.count_total, 0);
     }
 }
 

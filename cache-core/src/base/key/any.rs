@@ -50,6 +50,10 @@ impl AnyKey {
         key.downcast_ref().expect("a cache has one key type")
     }
 
+    pub fn is(&self, other: &dyn Any) -> bool {
+        self.key.equals(other)
+    }
+
     pub fn json(&self) -> String {
         self.key.json()
     }

@@ -104,7 +104,7 @@ impl Index {
     }
 }
 
-pub(super) struct Probe<'a> {
+pub(crate) struct Probe<'a> {
     buckets: &'a [u32],
     mask: u32,
     tag: u32,

@@ -52,15 +52,14 @@ struct Handle<T> {
     data: SpinMutex<Option<Arc<T>>>,
 }
 
-/// Keeps writers out of a shard.
-pub(crate) struct ReadGuard<'a, T>(Held<'a, T>);
+/// Keeps writers out of a shard. It is `None` if a writer has just taken the handle back.
+pub(crate) type HandleGuard<'a, T> = SpinMutexGuard<'a, Option<Arc<T>>>;
+pub(super) type WriteGuard<'a, T> = MappedRwLockWriteGuard<'a, T>;
 
-enum Held<'a, T> {
-    Handle(SpinMutexGuard<'a, Option<Arc<T>>>),
+pub(crate) enum ReadGuard<'a, T> {
+    Handle(HandleGuard<'a, T>),
     Lock(RwLockReadGuard<'a, Arc<T>>),
 }
-
-pub(super) type WriteGuard<'a, T> = MappedRwLockWriteGuard<'a, T>;
 
 impl<T> Locks<T> {
     pub fn new(shards: Vec<T>) -> Self {
@@ -92,17 +91,20 @@ impl<T> Locks<T> {
 
     /// Locks the shard through this thread's handle, if it has one. It never waits.
     #[inline]
-    pub fn try_handle(&self, shard: usize, thread: usize) -> Option<ReadGuard<'_, T>> {
+    pub fn try_handle(&self, shard: usize, thread: usize) -> Option<HandleGuard<'_, T>> {
         let handle = self.handle(shard, thread);
         if !handle.is_open.load(Relaxed) {
             return None;
         }
-        let held = handle.data.try_lock().filter(|held| held.is_some())?;
-        Some(ReadGuard(Held::Handle(held)))
+        handle.data.try_lock()
     }
 
     /// Locks the shard for reading. A `thread` that does so often gets a handle.
     pub fn read(&self, shard: usize, thread: Option<usize>) -> ReadGuard<'_, T> {
+        let handle = thread.and_then(|thread| self.try_handle(shard, thread));
+        if let Some(held) = handle.filter(|held| held.is_some()) {
+            return ReadGuard::Handle(held);
+        }
         let Lock { data, rows } = &self.locks[shard];
         let data = data.read();
         if let Some(thread) = thread
@@ -110,7 +112,7 @@ impl<T> Locks<T> {
         {
             rows.fetch_or(1 << (thread & self.row_mask), Relaxed);
         }
-        ReadGuard(Held::Lock(data))
+        ReadGuard::Lock(data)
     }
 
     pub fn write(&self, shard: usize) -> WriteGuard<'_, T> {
@@ -160,11 +162,10 @@ impl<T> Handle<T> {
 impl<T> Deref for ReadGuard<'_, T> {
     type Target = T;
 
-    #[inline]
     fn deref(&self) -> &T {
-        match &self.0 {
-            Held::Handle(held) => held.as_ref().expect("the handle was open"),
-            Held::Lock(data) => data,
+        match self {
+            Self::Handle(held) => held.as_ref().expect("the handle was open"),
+            Self::Lock(data) => data,
         }
     }
 }

@@ -22,7 +22,8 @@ use std::sync::{
 };
 
 pub(crate) use bounds::Cleanup;
-use lock::ReadGuard;
+use lock::HandleGuard;
+pub(crate) use lock::ReadGuard;
 pub(crate) use memory::Memory;
 pub(crate) use pairs::{Pairs, Stamp, TypedPairs};
 pub(crate) use shard::{Meta, Row, Shard};
@@ -85,20 +86,22 @@ impl Table {
         table
     }
 
-    /// Locks the shard of `hash` for a hit. On rare occasions it lacks an entry that the table has.
+    /// Locks the shard of `hash`, if this thread can do so cheaply. On rare occasions it lacks an
+    /// entry that the table has.
     #[inline]
-    pub fn read_for_hit(&self, hash: u64, thread: usize) -> ReadGuard<'_, Shard> {
-        self.shards.read_for_hit(hash as u32, thread)
+    pub fn try_handle(&self, hash: u64, thread: usize) -> Option<HandleGuard<'_, Shard>> {
+        self.shards.try_handle(hash as u32, thread)
     }
 
     /// Shows `read` the shard and the slot of the key's entry.
     pub fn find<T>(&self, key: &AnyKey, read: impl FnOnce(&Shard, usize) -> T) -> Option<T> {
-        let shard = self.read(key.hash);
+        let shard = self.read(key.hash, None);
         Some(read(&shard, shard.slot_of(key)?))
     }
 
-    pub fn read(&self, hash: u64) -> ReadGuard<'_, Shard> {
-        self.shards.read(hash as u32, None)
+    /// Locks the shard of `hash`. A `thread` that does so often gets a handle.
+    pub fn read(&self, hash: u64, thread: Option<usize>) -> ReadGuard<'_, Shard> {
+        self.shards.read(hash as u32, thread)
     }
 
     /// Whether the shard has no entry from before the last invalidation of all.

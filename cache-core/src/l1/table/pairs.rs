@@ -68,7 +68,8 @@ pub(crate) trait Pairs: Any + Send + Sync {
     fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize, usize);
     fn push(&mut self, pair: AnyPair);
     fn swap_remove(&mut self, slot: usize) -> AnyPair;
-    fn has_key(&self, slot: usize, key: &AnyKey) -> bool;
+    fn key(&self, slot: usize) -> &dyn Any;
+    fn value_ref(&self, slot: usize) -> &dyn Any;
     fn value(&self, slot: usize) -> AnyValue;
     fn stamp(&self, slot: usize) -> &Stamp;
 }
@@ -107,8 +108,12 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Pairs for TypedPairs<K, V> {
         Box::new(column::swap_remove(&mut self.0, slot))
     }
 
-    fn has_key(&self, slot: usize, key: &AnyKey) -> bool {
-        self.0[slot].key == *key.get()
+    fn key(&self, slot: usize) -> &dyn Any {
+        &self.0[slot].key
+    }
+
+    fn value_ref(&self, slot: usize) -> &dyn Any {
+        &self.0[slot].value
     }
 
     fn value(&self, slot: usize) -> AnyValue {

@@ -13,12 +13,12 @@ use super::{
     column,
     eviction::Queues,
     expiry::Expiry,
-    index::Index,
+    index::{Index, Probe},
     pairs::{AnyPair, Pair, Pairs, TypedPairs},
 };
 use crate::{
     base::{clock::Time, key::AnyKey},
-    config::Life,
+    config::{Config, Life},
     l1::{dependencies::Node, entry::Entry},
 };
 
@@ -95,26 +95,39 @@ impl Shard {
         }
     }
 
-    /// The slot and the pair whose key `matches`.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn get<K: 'static, V: 'static>(
-        &self,
-        hash: u64,
-        matches: impl Fn(&K) -> bool,
-    ) -> Option<(usize, &Pair<K, V>)> {
+    /// The pairs, by slot.
+    #[inline]
+    pub fn pairs<K: 'static, V: 'static>(&self) -> &[Pair<K, V>] {
         let pairs: &dyn Any = &*self.pairs;
-        let TypedPairs(pairs) = pairs.downcast_ref()?;
-        for slot in self.index.probe(hash as u32) {
-            if matches(&pairs[slot].key) {
-                return Some((slot, &pairs[slot]));
-            }
+        match pairs.downcast_ref() {
+            Some(TypedPairs(pairs)) => pairs,
+            None => &[],
         }
-        None
+    }
+
+    /// The slots whose keys may have this hash.
+    #[inline]
+    pub fn candidates(&self, hash: u64) -> Probe<'_> {
+        self.index.probe(hash as u32)
+    }
+
+    /// Whether the value in `slot` is a `None`.
+    pub fn is_negative(&self, slot: usize, config: &Config) -> bool {
+        (config.value_in)(self.pairs.value_ref(slot)).is_none()
+    }
+
+    /// The slot whose key `matches`.
+    pub fn slot_where(&self, hash: u64, matches: &dyn Fn(&dyn Any) -> bool) -> Option<usize> {
+        self.candidates(hash)
+            .find(|&slot| matches(self.pairs.key(slot)))
+    }
+
+    pub fn mark_used(&self, slot: usize) {
+        self.pairs.stamp(slot).mark_used();
     }
 
     pub fn slot_of(&self, key: &AnyKey) -> Option<usize> {
-        let mut slots = self.index.probe(key.hash as u32);
-        slots.find(|&slot| self.pairs.has_key(slot, key))
+        self.slot_where(key.hash, &|other| key.is(other))
     }
 
     pub(super) fn slot_of_born(&self, hash: u32, born: u64) -> Option<usize> {
@@ -128,7 +141,7 @@ impl Shard {
 
     /// A copy of the entry, which counts as a use of it.
     pub fn entry(&self, slot: usize) -> Entry {
-        self.pairs.stamp(slot).mark_used();
+        self.mark_used(slot);
         let meta = &self.metas[slot];
         Entry {
             value: self.pairs.value(slot),

@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::{
-    lock::{Locks, ReadGuard, WriteGuard},
+    lock::{HandleGuard, Locks, ReadGuard, WriteGuard},
     memory::Memory,
     pairs::{AnyPair, Pairs, Stamp},
     shard::{Shard, Size},
@@ -77,15 +77,11 @@ impl Shards {
 
     /// During the split, this may give the first shard after it was emptied.
     #[inline]
-    pub fn read_for_hit(&self, hash: u32, thread: usize) -> ReadGuard<'_, Shard> {
+    pub fn try_handle(&self, hash: u32, thread: usize) -> Option<HandleGuard<'_, Shard>> {
         let locks = self.locks();
-        match locks.try_handle(place(hash, locks.len()), thread) {
-            Some(shard) => shard,
-            None => self.read(hash, Some(thread)),
-        }
+        locks.try_handle(place(hash, locks.len()), thread)
     }
 
-    #[cold]
     pub fn read(&self, hash: u32, thread: Option<usize>) -> ReadGuard<'_, Shard> {
         self.lock(|locks| locks.read(place(hash, locks.len()), thread))
     }
