@@ -122,7 +122,7 @@ impl<'a> Keys<'a> {
             Some((cache, key)) => cache.config.names.spelling_tag_under(name, &key),
             None if *self
                 .has_one_spelling
-                .get_or_insert_with(has_one_spelling::<Q>) =>
+                .get_or_insert_with(|| has_one_spelling(std::any::type_name::<Q>())) =>
             {
                 None
             }

@@ -85,9 +85,9 @@ impl Config {
         (self.key_from_json)(&self.hasher, json)
     }
 
-    pub fn key_names(&self, key: &AnyKey) -> KeyNames {
+    pub fn key_names(&self, key: &AnyKey, in_l2: bool) -> KeyNames {
         let tags = self.tags.as_ref().map_or_else(Vec::new, |tags| tags(key));
-        self.names.of_key(key, tags)
+        self.names.of_key(key, tags, in_l2)
     }
 
     /// The life of a value that was just loaded, or `None` if it is not to be stored.

@@ -17,6 +17,7 @@ pub(crate) struct Names {
     pub is_ambiguous: bool,
     /// Learnt from the first key, since it depends on the type alone.
     pub(crate) keys_have_one_spelling: OnceLock<bool>,
+    pub(crate) keys_are_few_integers: OnceLock<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +31,7 @@ pub(crate) enum NameSource {
 
 /// What invalidations can call one key's entry.
 pub(crate) struct KeyNames {
+    /// It may be left empty if the entry is recoverable and stays out of L2.
     pub id: String,
     pub tags: Vec<String>,
     pub spelling_tag: Option<String>,
@@ -50,6 +52,7 @@ impl Names {
             source,
             is_ambiguous: false,
             keys_have_one_spelling: OnceLock::new(),
+            keys_are_few_integers: OnceLock::new(),
         }
     }
 
@@ -69,10 +72,26 @@ impl Names {
         (!is_needless).then(|| spelling_tag(name, key.stable_digest()))
     }
 
-    pub(super) fn of_key(&self, key: &AnyKey, tags: Vec<String>) -> KeyNames {
-        let text = key.text();
+    pub(super) fn of_key(&self, key: &AnyKey, tags: Vec<String>, in_l2: bool) -> KeyNames {
         let mut tags: Vec<_> = tags.into_iter().map(bounded).collect();
-        if self.source == NameSource::Attribute && self.entries != self.function {
+        let is_one_of_several =
+            self.source == NameSource::Attribute && self.entries != self.function;
+        let is_few_integers = || {
+            *self
+                .keys_are_few_integers
+                .get_or_init(|| key.is_few_integers())
+        };
+        if !in_l2 && !is_one_of_several && is_few_integers() {
+            return KeyNames {
+                id: String::new(),
+                tags,
+                spelling_tag: None,
+                is_exact: true,
+                is_recoverable: true,
+            };
+        }
+        let text = key.text();
+        if is_one_of_several {
             // Whoever invalidates by name can't list the instantiations.
             tags.push(bounded(text.id(&self.function)));
             tags.extend(self.spelling_tag_under(&self.function, key));

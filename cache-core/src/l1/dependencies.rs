@@ -17,10 +17,14 @@ use std::{
 use foldhash::{fast::FixedState, quality::RandomState};
 use nohash_hasher::IntMap;
 use parking_lot::Mutex;
-use slab::Slab;
 use smallvec::SmallVec;
 
-use super::{entry::EntryId, history::History, trust::Trust};
+use super::{
+    dependents::{self, Dependents},
+    entry::EntryId,
+    history::History,
+    trust::Trust,
+};
 use crate::{
     base::{clock::next_in_order, runtime::survives},
     l2::{MAX_TARGETS, Target},
@@ -29,7 +33,7 @@ use crate::{
 /// A walk pauses after this many nodes, so that no call takes long.
 const STEP: usize = 256;
 /// The links to one source, and most of a node that nothing else has.
-const SOURCE_BYTES: u32 = 200;
+const SOURCE_BYTES: u32 = 180;
 const VALID: u64 = u64::MAX;
 /// Every invalidation marks the node of this name.
 const ANY_NAME: Target = Target::Namespace;
@@ -50,7 +54,7 @@ pub(crate) struct Node {
 struct Links {
     /// Each with this node's place among its dependents.
     sources: SmallVec<[(Arc<Node>, usize); 1]>,
-    dependents: Slab<Weak<Node>>,
+    dependents: Dependents<Node>,
     /// The longest way from here to a name.
     depth: u8,
     /// What its sources count as, for each entry that has it.
@@ -187,7 +191,7 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         for (source, place) in &self.links.get_mut().sources {
-            source.links.lock().dependents.try_remove(*place);
+            source.links.lock().dependents.remove(*place);
         }
         if let Role::Name { hash, shard, .. } = &self.role {
             let mut nodes = shard.lock();
@@ -278,7 +282,7 @@ impl Dependencies {
 /// An invalidation on its way through the dependents. Dropping it does all that is left.
 pub(crate) struct Walk {
     order: u64,
-    unvisited: Vec<slab::IntoIter<Weak<Node>>>,
+    unvisited: Vec<dependents::IntoIter<Node>>,
     trust: Arc<Trust>,
 }
 
@@ -292,7 +296,7 @@ impl Walk {
             match dependents.next() {
                 None => _ = self.unvisited.pop(),
                 // It may free a value, whose `Drop` must not end the walk.
-                Some((_, node)) => _ = survives(|| self.visit(&node)),
+                Some(node) => _ = survives(|| self.visit(&node)),
             }
         }
         !self.unvisited.is_empty()

@@ -125,8 +125,9 @@ impl Flight {
         self.result.get().is_some()
     }
 
-    fn finish(&self, result: FlightResult) {
-        if self.result.set(result).is_ok() {
+    /// Nobody else can get hold of it any more, so a leader that is alone has nobody to wake.
+    fn finish(self: &Arc<Self>, result: FlightResult) {
+        if self.result.set(result).is_ok() && Arc::strong_count(self) > 1 {
             self.finished.notify_waiters();
         }
     }

@@ -5,7 +5,10 @@ use std::{
     iter, mem,
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+        atomic::{
+            AtomicBool, AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
 };
 
@@ -69,11 +72,11 @@ impl Leader {
     }
 
     pub fn show_progress(&self, now: Time) {
-        self.active_at.store(now.0, SeqCst);
+        self.active_at.store(now.0, Relaxed);
     }
 
     pub fn active_at(&self) -> Time {
-        Time(self.active_at.load(SeqCst))
+        Time(self.active_at.load(Relaxed))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cache;
 mod dependencies;
+mod dependents;
 mod entry;
 mod flight;
 mod history;

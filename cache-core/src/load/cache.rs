@@ -107,7 +107,8 @@ impl AnyCache {
     }
 
     pub(super) fn locate(&self, key: &AnyKey) -> Location {
-        let mut names = self.config.key_names(key);
+        let in_l2 = self.config.serde.is_some() && self.client().is_some();
+        let mut names = self.config.key_names(key, in_l2);
         // An invalidation from the log can't name such a key, so it finds the entry as by a tag.
         let id = (!names.is_recoverable).then_some(&names.id);
         let tags = names
@@ -116,7 +117,6 @@ impl AnyCache {
             .chain(id)
             .map(|tag| self.node(&Target::Tag(tag.clone())))
             .collect();
-        let in_l2 = self.config.serde.is_some() && self.client().is_some();
         if in_l2 && !names.is_exact {
             self.counters
                 .refuse("its key does not decode back to itself");

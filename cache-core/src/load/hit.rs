@@ -100,7 +100,7 @@ impl<K: Key, S: Shape, O: Borrow<OpenCache>> TypedCache<K, S, O> {
             if cache.l1.is_plainly_fresh(shard, &pair.stamp, now) && context::is_plain() {
                 let is_negative = S::value(&pair.value).is_none();
                 pair.stamp.mark_used();
-                (cache.counters).hit(thread, Outcome::L1Hit.unless_negative(is_negative));
+                (cache.counters).request_on(thread, Outcome::L1Hit.unless_negative(is_negative));
                 return Ok(read(&pair.key, &pair.value));
             }
         }
@@ -154,7 +154,7 @@ fn consider<'a>(
     let served = Freshness::of(cache, hash, life, now).served(Outcome::L1Hit);
     let (outcome, job) = served.map_err(|attempt| Box::new(Miss::Load(attempt)))?;
     let is_negative = shard.is_negative(slot, &cache.config);
-    (cache.counters).hit(thread::number(), outcome.unless_negative(is_negative));
+    cache.counters.request(outcome.unless_negative(is_negative));
     if let Some(job) = job {
         return Err(Some(Box::new(Miss::Job(shard.entry(slot), job))));
     }

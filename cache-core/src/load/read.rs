@@ -165,10 +165,15 @@ impl Read {
         self.is_ready_to_load() || self.advance().await
     }
 
-    /// The usual miss of an instance with no L2 has nothing to wait for.
+    /// The usual miss of a cache with no L2 has nothing to wait for.
     fn is_ready_to_load(&mut self) -> bool {
         let cache = &self.cache;
-        if cache.client().is_some() || cache.limiter.is_some() || self.window_key.is_some() {
+        // A call inside a load may have to hear the log first.
+        let may_use_l2 = cache.config.serde.is_some() || self.leader.parent.is_some();
+        if may_use_l2 && cache.client().is_some()
+            || cache.limiter.is_some()
+            || self.window_key.is_some()
+        {
             return false;
         }
         self.join_or_lead();

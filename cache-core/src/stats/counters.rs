@@ -6,7 +6,7 @@ use std::{
         Arc, LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    thread,
+    thread::available_parallelism,
     time::{Duration, SystemTime},
 };
 
@@ -17,6 +17,7 @@ use super::{
     series::{Published, Timing},
     staleness::Audits,
 };
+use crate::base::thread;
 
 /// How a call was answered.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +55,7 @@ pub(crate) enum Counter {
 
 /// Enough for a runtime's workers and some other threads.
 static THREADS: LazyLock<usize> =
-    LazyLock::new(|| 2 * thread::available_parallelism().map_or(1, usize::from) + 16);
+    LazyLock::new(|| 2 * available_parallelism().map_or(1, usize::from) + 16);
 
 /// Calls by [`Outcome`], on a cache line of their own.
 #[derive(Default)]
@@ -62,9 +63,9 @@ static THREADS: LazyLock<usize> =
 struct Requests([AtomicU64; 6]);
 
 pub(crate) struct Counters {
-    /// Hits, by the thread's number.
+    /// By the thread's number.
     by_thread: Box<[Requests]>,
-    /// All other calls, and the hits of threads with higher numbers.
+    /// The calls of threads with higher numbers.
     shared: Requests,
     /// By [`Counter`]. Boxed, so that misses write far from what hits read.
     others: Box<[AtomicU64; Counter::Evictions as usize + 1]>,
@@ -94,16 +95,17 @@ impl Counters {
 
     /// No other live thread has the number `thread`, so its count needs no atomic addition.
     #[inline]
-    pub fn hit(&self, thread: usize, outcome: Outcome) {
+    pub fn request_on(&self, thread: usize, outcome: Outcome) {
         let Some(requests) = self.by_thread.get(thread) else {
-            return self.request(outcome);
+            self.shared.0[outcome as usize].fetch_add(1, Relaxed);
+            return;
         };
         let count = &requests.0[outcome as usize];
         count.store(count.load(Relaxed) + 1, Relaxed);
     }
 
     pub fn request(&self, outcome: Outcome) {
-        self.shared.0[outcome as usize].fetch_add(1, Relaxed);
+        self.request_on(thread::number(), outcome);
     }
 
     pub fn requests(&self, outcome: Outcome) -> u64 {

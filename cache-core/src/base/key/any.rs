@@ -1,10 +1,10 @@
 use std::{
-    any::Any,
+    any::{Any, type_name},
     hash::{Hash, Hasher},
     sync::Arc,
 };
 
-use super::{Key, KeyText, has_one_spelling, stable_digest};
+use super::{Key, KeyText, has_one_spelling, spelling::is_few_integers, stable_digest};
 
 /// A key without its type, so that everything after an L1 miss is compiled once.
 #[derive(Clone)]
@@ -17,7 +17,7 @@ trait Erased: Any + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
     fn json(&self) -> String;
     fn text(&self) -> KeyText;
-    fn has_one_spelling(&self) -> bool;
+    fn type_name(&self) -> &'static str;
     fn stable_digest(&self) -> u64;
 }
 
@@ -31,8 +31,8 @@ impl<K: Key> Erased for K {
     fn text(&self) -> KeyText {
         KeyText::of(self, self.json())
     }
-    fn has_one_spelling(&self) -> bool {
-        has_one_spelling::<K>()
+    fn type_name(&self) -> &'static str {
+        type_name::<K>()
     }
     fn stable_digest(&self) -> u64 {
         stable_digest(self)
@@ -63,7 +63,11 @@ impl AnyKey {
     }
 
     pub fn has_one_spelling(&self) -> bool {
-        self.key.has_one_spelling()
+        has_one_spelling(self.key.type_name())
+    }
+
+    pub fn is_few_integers(&self) -> bool {
+        is_few_integers(self.key.type_name())
     }
 
     pub fn stable_digest(&self) -> u64 {

@@ -1,22 +1,31 @@
 //! Keys that are equal but serialise differently, as the decimals `19.0` and `19.00` do.
 
-use std::{
-    any::type_name,
-    hash::{Hash, Hasher},
-};
+use std::hash::{Hash, Hasher};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-/// Whether equal values of this type are known to serialise equally: it is made of integers, text
+/// Whether equal values of the named type are known to serialise equally: it is made of integers, text
 /// and the containers of `core` and `alloc`. Any other type may have an `Eq` of its own.
-pub(crate) fn has_one_spelling<K: ?Sized>() -> bool {
+pub(crate) fn has_one_spelling(type_name: &str) -> bool {
     let is_known = |path: &str| {
         let krate = path.split_once("::").map(|(krate, _)| krate);
         matches!(krate, None | Some("core" | "alloc")) || path == "uuid::Uuid"
     };
-    let mut paths =
-        type_name::<K>().split(|symbol: char| !symbol.is_alphanumeric() && !"_:".contains(symbol));
-    paths.all(is_known)
+    paths(type_name).all(is_known)
+}
+
+/// Whether the type with this name is a few integers, whose text is short and decodes exactly.
+pub(crate) fn is_few_integers(type_name: &str) -> bool {
+    let is_integer = |path: &str| {
+        let width = path.strip_prefix(['i', 'u']);
+        matches!(width, Some("8" | "16" | "32" | "64" | "size"))
+    };
+    !type_name.contains('[') && paths(type_name).all(is_integer) && paths(type_name).count() <= 8
+}
+
+fn paths(type_name: &str) -> impl Iterator<Item = &str> {
+    let words = type_name.split(|symbol: char| !symbol.is_alphanumeric() && !"_:".contains(symbol));
+    words.filter(|word| !word.is_empty())
 }
 
 /// The tag that all spellings of a key share in the cache with this escaped name. `Hash` agrees
