@@ -104,13 +104,9 @@ impl Read {
             Mode::Call if context.is_refreshing && !context.is_bypassed => Mode::Refresh,
             mode => mode,
         };
-        let mut slots: SmallVec<[Slot; 1]> = slots.into_iter().collect();
-        if context.is_bypassed || mode == Mode::Write {
-            slots.iter_mut().for_each(|slot| slot.outcome = None);
-        }
         let within_batch = parent.as_ref().is_some_and(|load| load.leader.within_batch);
-        Box::new(Self {
-            slots,
+        let mut read = Box::new(Self {
+            slots: SmallVec::new(),
             mode,
             audience: if mode == Mode::Write {
                 Audience::default()
@@ -151,7 +147,14 @@ impl Read {
             replacement: None,
             strays: None,
             cache,
-        })
+        });
+        // Slots are large, so they go straight into the box.
+        let is_counted = !context.is_bypassed && mode != Mode::Write;
+        for mut slot in slots {
+            slot.outcome = slot.outcome.filter(|_| is_counted);
+            read.slots.push(slot);
+        }
+        read
     }
 
     /// Returns whether there is something to [`load`](Self::load). If not, the read is done.

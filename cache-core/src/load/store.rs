@@ -258,8 +258,9 @@ impl Store {
 
     fn finish(&mut self) {
         let (cache, options) = (&self.cache, &self.cache.config.options);
-        for load in mem::take(&mut self.loads) {
-            let was_current = self.keep(&load);
+        for index in 0..self.loads.len() {
+            let was_current = self.keep(&self.loads[index]);
+            let load = &mut self.loads[index];
             let kept = load.entry.as_ref().filter(|_| options.use_l1);
             let hidden_until = kept.map(|new| options.leaves_l1(&new.life, new.known_good));
             if was_current
@@ -271,8 +272,10 @@ impl Store {
                 // L2 missed the store, and would bring the old value back.
                 cache.invalidate_behind(&load.guard.flight.key);
             }
-            load.guard.finish(load.result);
+            let result = mem::replace(&mut load.result, FlightResult::Abandoned);
+            load.guard.finish(result);
         }
+        self.loads.clear();
     }
 
     /// Puts the result in place of the L1 entry, unless the key was invalidated or got a newer

@@ -257,3 +257,40 @@ impl Shard {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::{super::pairs::Stamp, *};
+
+    fn row(born: u64) -> Row {
+        let (now, zero) = (Time(1), Duration::ZERO);
+        let (key, value, stamp) = (born, (), Stamp::new(Time::NEVER));
+        Row {
+            hash: born as u32,
+            pair: Box::new(Pair { key, value, stamp }),
+            meta: Meta {
+                life: Life::new(now, zero, zero, zero),
+                known_good: now,
+                leaves_at: Time::NEVER,
+                born,
+                node: None,
+            },
+            weight: 1,
+            bytes: 1,
+        }
+    }
+
+    /// An insert checks its flight before it locks the shard. If all is invalidated and swept in
+    /// between, hits would take its entry for one from afterwards.
+    #[test]
+    fn a_shard_that_was_cleared_refuses_an_entry_from_before() {
+        let mut shard = Shard::new(TypedPairs::<u64, ()>::boxed(), false);
+        shard.push(row(1), false);
+        let mut removed = Removed::new();
+        while shard.sweep(Time(1), 5, &mut removed) {}
+        assert_eq!((shard.cleared, removed.len()), (5, 1));
+        assert!(!shard.admits(&row(4)) && shard.admits(&row(6)));
+    }
+}
