@@ -12,7 +12,7 @@ use std::{
 use benches::{Race, TTL, block_on, each, is_wanted, join, loads, origin, time};
 use cache_core::{Builder, cached, consistent, invalidate_tag, invalidates, observe};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
-use testkit::{Proxy, Server};
+use testkit::{Proxy, Server, eventually};
 use tokio::{
     task::JoinSet,
     time::{interval, sleep},
@@ -38,7 +38,7 @@ async fn batch(calls: u64, ids: &[u64]) -> HashMap<u64, u64> {
     ids.iter().map(|&id| (id, id)).collect()
 }
 
-#[cached(ttl = 3600, batch, capacity = 2_000_000)]
+#[cached(ttl = 3600, batch, capacity = 200_000)]
 async fn rows(ids: &[u64]) -> HashMap<u64, u64> {
     ids.iter().map(|&id| (id, origin(id))).collect()
 }
@@ -241,13 +241,7 @@ async fn batch_memory() {
         "{:<36}{:>10}{:>12}{:>12}",
         "A batch's memory, kB", "kept", "allocated", "in Redis"
     );
-    for (ids, calls) in [
-        (1000, 0),
-        (1000, 100),
-        (1000, 900),
-        (1000, 1000),
-        (1000, 10_000),
-    ] {
+    for calls in [0, 99, 900, 1000, 10_000] {
         let server = Server::start();
         let instance = join(server.url()).await;
         let in_redis = || {
@@ -260,7 +254,7 @@ async fn batch_memory() {
         let measure = async {
             call_inner(0..calls).await;
             batch(0, &[0]).await;
-            let ids: Vec<_> = new_ids(ids).collect();
+            let ids: Vec<_> = new_ids(1000).collect();
             let (before, region) = (in_redis(), Region::new(HEAP));
             batch(calls, &ids).await;
             let heap = region.change();
@@ -273,12 +267,12 @@ async fn batch_memory() {
             ]
         };
         let [kept, allocated, in_redis] = instance.scope(measure).await.map(|bytes| bytes / 1000);
-        let title = format!("{ids} ids, {calls} inner calls");
+        let title = format!("1000 ids, {calls} inner calls");
         println!("  {title:<34}{kept:>10}{allocated:>12}{in_redis:>12}");
     }
 }
 
-/// Both instances have every key in L1, and 1,000 more that must stay.
+/// Two instances and Redis have 100,000 of the keys, and 1,000 others that must stay.
 async fn invalidate_many() {
     const KEPT: u64 = 1000;
     println!(
@@ -286,34 +280,29 @@ async fn invalidate_many() {
         "`invalidate_many`", "returns", "heard elsewhere"
     );
     for keys in [100_000, 1_000_000] {
-        let server = Server::start();
-        let mut instances = Vec::new();
-        for _ in 0..2 {
+        let (server, cached) = (Server::start(), Vec::from_iter(keys - 100_000..keys + KEPT));
+        let start = async || {
             let instance = join(server.url()).await;
-            let ids: Vec<_> = (0..keys + KEPT).collect();
-            let cache = instance
-                .scope(async {
-                    rows(&ids).await;
-                    rows_cache()
-                })
-                .await;
-            assert_eq!(cache.stats().entries, keys + KEPT);
-            instances.push((instance, cache));
-        }
-        let [(_, here), (elsewhere, there)] = &instances[..] else {
-            unreachable!()
+            instance.scope(rows(&cached)).await;
+            instance.scope(async { rows_cache() }).await
         };
+        let (here, there) = (start().await, start().await);
+        assert_eq!(there.stats().entries, cached.len() as u64);
+
         let started = Instant::now();
         here.invalidate_many(0..keys).await.unwrap();
         let returned = started.elapsed();
         while there.stats().entries > KEPT {
             sleep(Duration::from_millis(1)).await;
         }
-        let heard = started.elapsed();
-        elsewhere.scope(consistent(async {})).await;
+        let (title, heard) = (format!("{keys} keys"), started.elapsed());
+        println!("  {title:<34}{returned:>10.1?}{heard:>18.1?}");
+
         for cache in [here, there] {
+            // An instance that takes longer than `max_lag` over the log distrusts L1 meanwhile.
+            let has_rest = async || (keys..keys + KEPT).all(|id| cache.peek(&id).is_some());
+            eventually("L1 has the other keys", has_rest).await;
             assert_eq!(cache.stats().entries, KEPT);
-            assert!((keys..keys + KEPT).all(|id| cache.peek(&id).is_some()));
         }
         let (late, before) = (join(server.url()).await, loads());
         late.scope(rows(&Vec::from_iter(keys - KEPT..keys + KEPT)))
@@ -322,10 +311,6 @@ async fn invalidate_many() {
             loads() - before,
             KEPT,
             "Redis lost or kept the wrong entries"
-        );
-        println!(
-            "  {:<34}{returned:>10.0?}{heard:>18.0?}",
-            format!("{keys} keys")
         );
     }
 }
