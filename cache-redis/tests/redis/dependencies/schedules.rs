@@ -1,11 +1,11 @@
 //! Races that chance would seldom find, each written out step by step.
 
-use std::{pin::pin, time::Duration};
+use std::{future::pending, pin::pin, time::Duration};
 
 use cache_core::{Instance, cached, invalidate_tag, invalidates, propagate};
 use futures_util::FutureExt;
 use testkit::{Proxy, Server, eventually};
-use tokio::time::timeout;
+use tokio::{sync::oneshot, time::timeout};
 
 use super::chain::{Request, Write, catch_up, page_cache, price, price_cache, read_page};
 use crate::app::{App, Db, patient, unused_id};
@@ -107,4 +107,29 @@ async fn an_instance_that_is_behind_in_the_log_does_not_take_an_invalidated_page
         proxy.heal();
         assert_eq!(read.await, 1, "{write:?}");
     }
+}
+
+#[tokio::test]
+async fn a_write_that_commits_after_its_client_hung_up_reaches_the_page_on_another_instance() {
+    #[invalidates(keys = [price(id)])]
+    async fn write(id: u64, has_sent: oneshot::Sender<()>) {
+        has_sent.send(()).unwrap();
+        pending().await
+    }
+
+    let (server, db, id) = (Server::start(), Db::default(), 1);
+    let (writer, reader) = App::pair(patient(&server.url()), &db).await;
+    let (has_sent, hang_up) = oneshot::channel();
+    tokio::select! {
+        () = writer.instance.scope(write(id, has_sent)) => unreachable!(),
+        _ = hang_up => {}
+    }
+    // The first invalidation is heard too early, and the page is built from the old row.
+    writer.is_heard_by(&reader).await;
+    assert_eq!(read_page(&reader, &db, id).await, 0);
+    db.update(id);
+    eventually("the invalidation is repeated", async || {
+        read_page(&reader, &db, id).await == 1
+    })
+    .await;
 }
