@@ -45,8 +45,10 @@ fn main() {
             "`cargo {command}`, {FUNCTIONS} functions, {values}"
         ));
         for (name, dependency, attribute) in entrants {
+            // The warm-up round builds only the dependencies.
+            let mut sources = ["fn main() {}".into(), source(attribute, distinct)].into_iter();
             race = race.with(name, move || {
-                build(command, dependency, &source(attribute, distinct))
+                build(command, dependency, &sources.next().unwrap())
             });
         }
         race.rounds(1).run();
