@@ -55,7 +55,6 @@ const EXAMPLES: &str = "Examples:
 
 impl Invalidate {
     pub async fn run(mut self, server: &Server, output: Output) -> Result<(), Error> {
-        // A function with no keys after it is one without arguments.
         let has_keys = self.stdin || self.names.len() > 1;
         let has_function =
             self.kind == Some(Kind::Key) && self.names.first().is_some_and(|name| !is_entry(name));
@@ -64,6 +63,11 @@ impl Invalidate {
             return Err(Error::invalid(
                 "give the names as arguments or with --stdin, not both",
             ));
+        }
+        if has_function && !has_keys {
+            note(
+                "note: with no key, this is for a function without arguments. For all keys, use `invalidate function`",
+            );
         }
         let prefix = Prefix {
             kind: self.kind,

@@ -11,13 +11,16 @@ use serde_json::{Deserializer, Value, json, value::RawValue};
 use super::{output::note, scan::Scan};
 use crate::namespace::Namespace;
 
+/// The key of a function without arguments.
+const NO_KEY: &str = "null";
+
 /// The ids that a key may have. With no key, `function` is a whole id or has no arguments.
 pub fn ids(function: &str, key: Option<&str>) -> Result<Vec<String>, Error> {
     let (name, key) = match (key, split_entry_id(function)) {
         (Some(key), _) => (escape_name(function), key),
         (None, Some((name, key))) if !key.is_empty() => (name.into(), key),
-        (None, Some((name, _))) => (name.into(), "null"),
-        (None, None) => (escape_name(function), "null"),
+        (None, Some((name, _))) => return Ok(vec![entry_id(name, NO_KEY)]),
+        (None, None) => return Ok(vec![entry_id(&escape_name(function), NO_KEY)]),
     };
     let keys = readings(key.trim())?;
     Ok(keys.iter().map(|json| entry_id(&name, json)).collect())

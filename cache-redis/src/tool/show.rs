@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{
     connect::{LIMIT, Session},
     names::{self, Similar},
-    output::{Output, message_json, sender, span, target_json, target_text, time},
+    output::{Output, message_json, note, sender, span, target_json, target_text, time},
 };
 use crate::{
     follower::message,
@@ -54,6 +54,9 @@ impl Show {
             found = session.read(&Vec::from_iter(others)).await?;
             if found.is_empty() {
                 names::suggest(&similar.paths);
+                if self.key.is_none() && !names::is_entry(&self.function) {
+                    note("note: you gave no key. `cachectl ls <function>` lists the keys");
+                }
                 return show_absent(session, name, &ids, output).await;
             }
         }

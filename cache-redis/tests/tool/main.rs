@@ -5,3 +5,5 @@ mod entries;
 mod feed;
 mod mistakes;
 mod support;
+#[cfg(feature = "tls")]
+mod tls;

@@ -103,6 +103,9 @@ async fn a_name_that_matches_nothing_is_pointed_out() {
     tool.fails(&["invalidate", "key", "shop::price", "5", "[6"], "not JSON");
     tool.fails(&["invalidate", "tag", "product:5", "--stdin"], "not both");
     tool.fails(&["invalidate", "tag"], "required");
+    tool.fails(&["show", "shop::price"], "no key");
+    let keyless = tool.run(&["invalidate", "key", "shop::price"]);
+    assert!(keyless.err.contains("`invalidate function`"), "{keyless:?}");
     assert_eq!(tool.json(&["show", "shop::price(5)"])[0]["state"], "valid");
 }
 

@@ -1,5 +1,7 @@
 //! `doctor`: whether each primary, its ACL and its settings can keep each guarantee.
 
+mod findings;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -7,37 +9,13 @@ use std::{
 
 use cache_core::{Error, l2::Settings};
 use redis::{InfoDict, Value};
-use serde_json::json;
 
+use self::findings::{Finding, Status, TOPICS, Topic, report};
 use super::output::Output;
 use crate::{
     namespace::Namespace,
     net::{Fault, Kind, Node, Peer, parse},
 };
-
-/// The first six are those of `docs/guarantees.md`.
-#[derive(Clone, Copy, PartialEq)]
-enum Topic {
-    Invalidation,
-    OneLoad,
-    Age,
-    Reads,
-    Integrity,
-    Memory,
-    WriteBehind,
-    Tool,
-}
-
-const TOPICS: [(Topic, &str); 8] = [
-    (Topic::Invalidation, "An invalidation wins"),
-    (Topic::OneLoad, "One load per key"),
-    (Topic::Age, "Bounded age"),
-    (Topic::Reads, "Redis can't fail a read"),
-    (Topic::Integrity, "What comes out of L2 is what went in"),
-    (Topic::Memory, "Bounded memory"),
-    (Topic::WriteBehind, "Write-behind loses no update"),
-    (Topic::Tool, "`cachectl ls` works"),
-];
 
 /// Commands that the library's own test leaves out. Each changes nothing. `K` is a missing key.
 const PROBES: [(Topic, &str); 9] = [
@@ -51,22 +29,6 @@ const PROBES: [(Topic, &str); 9] = [
     (Topic::Tool, "STRLEN K"),
     (Topic::Tool, "SCAN 0 COUNT 1"),
 ];
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Status {
-    Ok,
-    /// It holds with a limit, or could not be checked.
-    Warning,
-    Failure,
-}
-
-struct Finding {
-    topic: Topic,
-    status: Status,
-    servers: Vec<String>,
-    problem: String,
-    fix: String,
-}
 
 pub async fn run(namespace: &Namespace, output: Output) -> Result<(), Error> {
     let mut findings = Vec::new();
@@ -87,42 +49,7 @@ pub async fn run(namespace: &Namespace, output: Output) -> Result<(), Error> {
             }
         }
     }
-    for (topic, title) in TOPICS {
-        let found = Vec::from_iter(findings.iter().filter(|finding| finding.topic == topic));
-        let status = match found
-            .iter()
-            .map(|finding| finding.status)
-            .max()
-            .unwrap_or(Status::Ok)
-        {
-            Status::Ok => "ok",
-            Status::Warning => "warning",
-            Status::Failure => "failure",
-        };
-        let (mut lines, mut list) = (vec![format!("{status:9}{title}")], Vec::new());
-        for Finding {
-            servers,
-            problem,
-            fix,
-            ..
-        } in found
-        {
-            lines.push(format!("{:11}{}: {problem}", "", servers.join(", ")));
-            lines.push(format!("{:13}fix: {fix}", ""));
-            list.push(json!({ "servers": servers, "problem": problem, "fix": fix }));
-        }
-        output.print(
-            json!({ "guarantee": title, "status": status, "findings": list }),
-            lines,
-        );
-    }
-    match findings
-        .iter()
-        .any(|finding| finding.status == Status::Failure)
-    {
-        true => Err(Error::invalid("this Redis can't keep every guarantee")),
-        false => Ok(()),
-    }
+    report(&findings, output)
 }
 
 /// The checks of one primary.
@@ -292,7 +219,7 @@ impl Exam<'_> {
             );
         }
         if field("aof_enabled").as_deref() != Some("1") {
-            let problem = "the append-only file is not known to be on, so a restart loses updates";
+            let problem = "the append-only file is off or unknown, so a restart can lose updates";
             self.warn(
                 Topic::WriteBehind,
                 problem,
