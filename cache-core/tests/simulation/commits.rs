@@ -75,3 +75,19 @@ async fn the_log_of_an_old_epoch_does_not_vouch_against_an_invalidation_in_the_n
     };
     assert_eq!(tokio::join!(biased; pair.read(0, 2, 0), meanwhile).1, 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_nothing_tracks_reads_no_entry_from_before_its_loads_lease() {
+    let store = Store::new(1);
+    let ((instance, link), (other, _)) = (join(&store).await, join(&store).await);
+    let (pair, elsewhere) = (Pair::on(&instance), Pair::on(&other));
+    pair.read(0, 1, 0).await;
+    make_late(&link, Request::Follow, 100);
+    sleep(millis(300)).await;
+
+    elsewhere.inner.invalidate(&0).await.unwrap();
+    let inner = pair.inner.clone();
+    let untracked = async move { inner.get_or_load(&0, || async { 2 }).await };
+    let load = async || tokio::spawn(untracked).await.unwrap();
+    assert_eq!(pair.outer.get_or_load(&1, load).await, 2);
+}

@@ -20,7 +20,17 @@ mod waiters;
 mod world;
 mod writes;
 
-use std::{cell::Cell, env, ops::Range, panic, sync::Once, thread};
+use std::{
+    cell::Cell,
+    env,
+    ops::Range,
+    panic,
+    sync::{
+        Once,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+};
 
 use check::{Rule, Violation};
 use history::History;
@@ -69,13 +79,17 @@ fn violation(seed: u64, flaw: Option<Flaw>) -> Option<Violation> {
     check::all(&plan, &history).err()
 }
 
-/// Shares the seeds among the cores.
+/// Shares the seeds among the cores. They stop at the first failure, unless `SIM_SEEDS` is set.
 fn failures(seeds: Range<u64>) -> Vec<(u64, Violation)> {
     let threads = thread::available_parallelism().map_or(1, usize::from);
+    let (found, most) = (AtomicUsize::new(0), variable("SIM_SEEDS").map_or(1, |_| 10));
     let share = |first| {
         let mine = seeds.clone().skip(first).step_by(threads);
+        let mine = mine.take_while(|_| found.load(Relaxed) < most);
         let failed = mine.filter_map(|seed| Some((seed, violation(seed, None)?)));
-        failed.take(5).collect::<Vec<_>>()
+        failed
+            .inspect(|_| _ = found.fetch_add(1, Relaxed))
+            .collect::<Vec<_>>()
     };
     thread::scope(|scope| {
         let spawn = |first| scope.spawn(move || share(first));

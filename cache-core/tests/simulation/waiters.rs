@@ -132,3 +132,32 @@ async fn a_merged_run_that_asks_for_a_guests_id_does_not_wait_for_itself() {
     assert_eq!((child[&1], root[&0]), (1, 0));
     assert_eq!(began.elapsed(), millis(10));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_with_no_l1_takes_no_old_value_while_it_cannot_hear_the_log() {
+    let store = Store::new(1);
+    let [(reader, link), (writer, _)] = [join(&store).await, join(&store).await];
+    let [cache, elsewhere] = [reader, writer].map(|instance| {
+        let _entered = instance.enter();
+        let builder = Builder::new("f", SECOND)
+            .fallible()
+            .share_errors()
+            .l2_only();
+        let cache: Cache<u8, Output> = builder.stale_if_error(60 * SECOND).build().unwrap();
+        cache
+    });
+    assert_eq!(cache.get_or_load(&0, || async { Ok(1) }).await, Ok(1));
+    sleep(2 * SECOND).await;
+
+    let later = async {
+        sleep(millis(10)).await;
+        link.set_faults(Faults {
+            wire: Wire::Down,
+            ..Faults::default()
+        });
+        elsewhere.invalidate(&0).await.unwrap();
+        cache.get_or_load(&0, || async { FAILED }).await
+    };
+    let got = tokio::join!(biased; cache.get_or_load(&0, || after(SECOND, FAILED)), later);
+    assert_eq!(got, (Ok(1), FAILED));
+}

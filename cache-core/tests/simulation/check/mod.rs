@@ -69,6 +69,10 @@ const HEALTHY_LAG: u64 = 60;
 struct Run<'a> {
     plan: &'a Plan,
     history: &'a History,
+    /// Each function's, without the writes.
+    loads: Vec<Vec<&'a Load>>,
+    /// For each load, when the first call that it may be for began.
+    asked: Vec<Moment>,
     sources: Sources,
     bindings: Vec<Binding>,
     effects: Vec<Effect>,
@@ -79,9 +83,19 @@ pub fn all(plan: &Plan, history: &History) -> Verdict {
         return Rule::Progress.broken(format!("{} operations never ended", history.stuck));
     }
     let bindings = invalidations::bindings(plan, history);
+    let loads_of = |function| {
+        let is_load = |load: &&Load| load.function == function && load.call.is_some();
+        history.loads.iter().filter(is_load).collect()
+    };
     let run = Run {
         plan,
         history,
+        loads: (0..plan.functions.len()).map(loads_of).collect(),
+        asked: history
+            .loads
+            .iter()
+            .map(|load| asked_at(plan, history, load))
+            .collect(),
         sources: Sources::new(plan, history),
         effects: invalidations::effects(plan, history, &bindings),
         bindings,
@@ -111,6 +125,22 @@ pub fn all(plan: &Plan, history: &History) -> Verdict {
     Ok(())
 }
 
+fn asked_at(plan: &Plan, history: &History, load: &Load) -> Moment {
+    let own = load
+        .call
+        .map_or(load.began, |call| history.calls[call].began);
+    if plan.functions[load.function].window.is_none() {
+        return own;
+    }
+    let may_be_guest = |call: &&Call| {
+        (call.node, call.function) == (load.node, load.function)
+            && own < call.ended
+            && call.keys.iter().any(|key| load.keys.contains(key))
+    };
+    let guests = history.calls.iter().filter(may_be_guest);
+    guests.fold(own, |first, call| first.min(call.began))
+}
+
 impl Run<'_> {
     fn options(&self, function: usize) -> &Options {
         &self.plan.functions[function]
@@ -122,8 +152,7 @@ impl Run<'_> {
     }
 
     fn loads_of(&self, function: usize) -> impl Iterator<Item = &Load> {
-        let is_load = move |load: &&Load| load.function == function && load.call.is_some();
-        self.history.loads.iter().filter(is_load)
+        self.loads[function].iter().copied()
     }
 
     /// A crashed node's loads end with it.
@@ -131,18 +160,8 @@ impl Run<'_> {
         load.ended.min(self.history.nodes[load.node].crashed)
     }
 
-    /// When the first call that the load may be for began.
     fn asked_at(&self, load: &Load) -> Moment {
-        let is_guest = |call: &&Call| {
-            self.options(load.function).window.is_some()
-                && (call.node, call.function) == (load.node, load.function)
-                && call.keys.iter().any(|key| load.keys.contains(key))
-                && self.call_of(load).began < call.ended
-        };
-        let guests = self.history.calls.iter().filter(is_guest);
-        guests.fold(self.call_of(load).began, |first, call| {
-            first.min(call.began)
-        })
+        self.asked[load.id]
     }
 
     /// The loads that a call is made inside of, innermost first.
