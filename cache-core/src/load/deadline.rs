@@ -167,8 +167,11 @@ impl Read {
             .zip(stand_ins)
         {
             slot.count(cache, Counter::SoftTimeouts);
+            // Another call may have loaded the key meanwhile.
+            let is_fresh =
+                now < entry.life.fresh_until && cache.l1.is_within_lag(entry.known_good, now);
             // Its load has not begun, and would never if each caller gave up at this point.
-            if !matches!(slot.state, State::Waiting(_)) {
+            if !is_fresh && !matches!(slot.state, State::Waiting(_)) {
                 let stuck_at = cache.config.options.stuck_at(now);
                 slot.job = cache
                     .backoff

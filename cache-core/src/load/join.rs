@@ -72,15 +72,14 @@ impl Read {
             };
             let slot = &mut self.slots[index];
             let mut location = self.cache.locate(&slot.key);
+            let spelling_tag = location.spelling_tag.as_ref();
+            let spelling_tag = spelling_tag.map(|tag| self.cache.node(tag));
+            self.audience
+                .depend_on(location.tags.iter().chain(&spelling_tag));
             // A replacement invalidates that tag itself, and takes it afterwards.
-            let spelling_tag = location
-                .spelling_tag
-                .as_ref()
-                .filter(|_| !self.mode.replaces());
             location
                 .tags
-                .extend(spelling_tag.map(|tag| self.cache.node(tag)));
-            self.audience.depend_on(&location.tags);
+                .extend(spelling_tag.filter(|_| !self.mode.replaces()));
             match self.uses_cache {
                 true => caller.join_or_lead(slot, location),
                 false => slot.state = State::Unshared,

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use cache_core::{Builder, Cache, Instance};
+use cache_core::{Builder, Cache, Instance, refresh};
+use futures_util::FutureExt;
 use testkit::memory::{Faults, Link, Request, Store};
 use tokio::time::sleep;
 
-use crate::{plan::millis, schedules::join};
+use crate::{functions::Spelled, plan::millis, schedules::join};
 
 /// `outer` is built from `inner`.
 struct Pair {
@@ -35,7 +36,7 @@ impl Pair {
     }
 }
 
-fn make_late(link: &Link, request: Request, by: u64) {
+pub fn make_late(link: &Link, request: Request, by: u64) {
     link.set_faults(Faults {
         late: Some((request, millis(by))),
         ..Faults::default()
@@ -90,4 +91,39 @@ async fn a_task_that_nothing_tracks_reads_no_entry_from_before_its_loads_lease()
     let untracked = async move { inner.get_or_load(&0, || async { 2 }).await };
     let load = async || tokio::spawn(untracked).await.unwrap();
     assert_eq!(pair.outer.get_or_load(&1, load).await, 2);
+}
+
+/// `weigh` runs after the entry's dependencies were checked, as another thread might.
+#[tokio::test(start_paused = true)]
+async fn an_entry_from_l2_stays_out_of_l1_if_a_dependency_goes_just_before() {
+    let store = Store::new(1);
+    let ((instance, _), (other, _)) = (join(&store).await, join(&store).await);
+    Pair::on(&other).read(0, 1, 0).await;
+
+    let _entered = instance.enter();
+    let builder = |name| Builder::new(name, Duration::from_secs(60));
+    let inner: Cache<u8, u8> = builder("inner").build().unwrap();
+    let invalidate = move |_: &u8| {
+        _ = inner.invalidate(&0).now_or_never();
+        1
+    };
+    let outer: Cache<u8, u8> = builder("outer").weigh(invalidate).build().unwrap();
+    assert_eq!(outer.get_or_load(&0, || async { 2 }).await, 1);
+    assert_eq!(outer.peek(&0), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_built_on_a_failed_refresh_goes_with_any_spelling_of_its_key() {
+    let instance = Instance::for_test();
+    let (outer, _entered) = (Pair::on(&instance).outer, instance.enter());
+    let builder = Builder::new("spelled", Duration::from_secs(60)).fallible();
+    let inner: Cache<Spelled, Result<u8, ()>> = builder.build().unwrap();
+    let failed = refresh(inner.get_or_load(&Spelled(0, 0), || async { Err(()) }));
+    outer
+        .get_or_load(&0, || failed.map(|got| got.unwrap_or(1)))
+        .await;
+    assert_eq!(outer.peek(&0), Some(1));
+
+    inner.invalidate(&Spelled(0, 1)).await.unwrap();
+    assert_eq!(outer.peek(&0), None);
 }

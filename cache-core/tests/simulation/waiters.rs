@@ -4,10 +4,10 @@ use std::{collections::HashMap, sync::mpsc, time::Duration};
 
 use cache_core::{Builder, Cache, Instance, cached, invalidate_tag, observe, tag};
 use futures_util::{FutureExt, future::BoxFuture};
-use testkit::memory::{Faults, Store, Wire};
+use testkit::memory::{Faults, Request, Store, Wire};
 use tokio::time::{Instant, sleep};
 
-use crate::{history::Failure, plan::millis, schedules::join};
+use crate::{commits::make_late, history::Failure, plan::millis, schedules::join};
 
 type Output = Result<u8, Failure>;
 type Rows = Result<HashMap<u8, u8>, Failure>;
@@ -160,4 +160,49 @@ async fn a_waiter_with_no_l1_takes_no_old_value_while_it_cannot_hear_the_log() {
     };
     let got = tokio::join!(biased; cache.get_or_load(&0, || after(SECOND, FAILED)), later);
     assert_eq!(got, (Ok(1), FAILED));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_invalidated_during_a_load_does_not_stand_in_for_it() {
+    let _entered = Instance::for_test().enter();
+    let builder = Builder::new("f", SECOND).fallible();
+    let cache: Cache<u8, Output> = builder.stale_if_error(60 * SECOND).build().unwrap();
+    assert_eq!(cache.get_or_load(&0, || async { Ok(1) }).await, Ok(1));
+    sleep(2 * SECOND).await;
+    let load = cache.get_or_load(&0, || after(SECOND, FAILED));
+    assert_eq!(tokio::join!(biased; load, cache.invalidate(&0)).0, FAILED);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_returns_early_does_not_refresh_a_value_that_overtook_it() {
+    let (instance, link) = join(&Store::new(1)).await;
+    let _entered = instance.enter();
+    let builder = Builder::new("f", 9 * SECOND).fallible();
+    let builder = builder.stale_if_error(60 * SECOND).soft_timeout(millis(20));
+    let cache: Cache<u8, Output> = builder.build().unwrap();
+    assert_eq!(cache.get_or_load(&0, || async { Ok(1) }).await, Ok(1));
+    sleep(10 * SECOND).await;
+
+    make_late(&link, Request::Read, 100);
+    let (early, _) = tokio::join!(
+        biased;
+        cache.get_or_refresh(&0, || async { Ok(3) }),
+        cache.write_through(&0, async { Ok(2) }),
+    );
+    sleep(SECOND).await;
+    assert_eq!((early, cache.peek(&0)), (Ok(2), Some(Ok(2))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_built_on_anothers_failure_depends_on_what_that_load_read() {
+    let _entered = Instance::for_test().enter();
+    let builder = Builder::new("inner", SECOND).fallible().share_errors();
+    let inner: Cache<u8, Output> = builder.build().unwrap();
+    let outer: Cache<u8, bool> = Builder::new("outer", 60 * SECOND).build().unwrap();
+    let find = || inner.get_or_load(&0, || after(SECOND, FAILED).inspect(|_| tag("row")));
+    _ = tokio::join!(biased; find(), outer.get_or_load(&0, || find().map(|found| found.is_ok())));
+    assert_eq!(outer.peek(&0), Some(false));
+
+    invalidate_tag("row").await.unwrap();
+    assert_eq!(outer.peek(&0), None);
 }

@@ -6,8 +6,8 @@ use super::{
     sources::{Source, givers},
 };
 use crate::{
-    history::{Call, Failure, Load, Value, Way},
-    plan::{TIME_BUDGET, Tiers},
+    history::{Call, Failure, Load, Value},
+    plan::Tiers,
 };
 
 /// Passes if any of the ways in which an answer may have come about does.
@@ -58,10 +58,10 @@ impl Run<'_> {
     fn bounded_age(&self, call: &Call, load: &Load, answer: Option<Value>) -> Verdict {
         let options = self.options(call.function);
         // A load's own callers get its value once it is stored, however short its life.
-        let storing = match (load.node == call.node, self.is_own(call, load)) {
-            (_, true) if call.way == Way::Refresh => 3 * TIME_BUDGET,
-            (true, _) => TIME_BUDGET,
-            (false, _) => 0,
+        let storing = if load.node == call.node {
+            self.longest_store(load)
+        } else {
+            0
         };
         // A batch gathers some values, and then waits for the others.
         let served = if options.batch.is_some() {
@@ -89,6 +89,7 @@ impl Run<'_> {
                 && new.ended.ms + HEALTHY_LAG < call.began.ms
                 && new.answer(key).is_some()
                 && self.was_offered(new)
+                && !self.lost_its_lease(new, key)
                 && !its_call.is_disabled
                 && !self.is_reentrant(its_call, key)
                 && !self.may_be_dropped(call.function, key, self.asked_at(new).ms, call.began.ms)
@@ -171,7 +172,8 @@ impl Run<'_> {
         match self.options(call.function).tiers {
             Tiers::L1 => false,
             Tiers::L2 => {
-                let was_in_flight = is_from_here && call.began.ms <= load.ended.ms + TIME_BUDGET;
+                let was_in_flight =
+                    is_from_here && call.began.ms <= load.ended.ms + self.longest_store(load);
                 !(was_in_flight && self.plan.is_stormy())
             }
             Tiers::Both => {

@@ -9,13 +9,15 @@ mod sources;
 
 use std::{fmt, iter};
 
+use cache_core::l2::MAX_QUEUE_TIME;
+
 use self::{
     invalidations::{Binding, Effect},
-    sources::Sources,
+    sources::{Names, Sources},
 };
 use crate::{
     history::{Call, History, Load, Moment, Value, Way},
-    plan::{Options, Plan, Tiers},
+    plan::{Options, Plan, TIME_BUDGET, Tiers},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -162,6 +164,17 @@ impl Run<'_> {
 
     fn asked_at(&self, load: &Load) -> Moment {
         self.asked[load.id]
+    }
+
+    /// How long the load's callers may have to wait for its store.
+    fn longest_store(&self, load: &Load) -> u64 {
+        let is_refresh = load.call.is_some() && self.call_of(load).way == Way::Refresh;
+        let waits_for_the_log = is_refresh || self.sources.touched(load) != Names::default();
+        match waits_for_the_log && self.plan.is_stormy() {
+            // That wait goes on for as long as the follower makes progress.
+            true => MAX_QUEUE_TIME.as_millis() as u64,
+            false => TIME_BUDGET,
+        }
     }
 
     /// The loads that a call is made inside of, innermost first.

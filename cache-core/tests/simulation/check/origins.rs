@@ -15,11 +15,16 @@ impl Run<'_> {
             return Ok(());
         };
         // A refresh that has its value goes on to replace the old one.
-        let is_replacing = call.way == Way::Refresh && matches!(call.answers, None | Some(Ok(_)));
-        let (took, replacing) = (
-            left.ms - call.began.ms,
-            u64::from(is_replacing) * 3 * TIME_BUDGET,
-        );
+        let is_replacing = |load: &&Load| {
+            call.way == Way::Refresh
+                && self.is_own(call, load)
+                && matches!(load.answers, Some(Ok(_)))
+        };
+        let replacing = self
+            .loads_of(call.function)
+            .find(is_replacing)
+            .map_or(0, |load| self.longest_store(load));
+        let took = left.ms - call.began.ms;
         let is_shared = |load: &Load| {
             load.node == call.node
                 && load.was_dropped()
@@ -111,7 +116,8 @@ impl Run<'_> {
             && !self.loads_of(call.function).any(looks_elsewhere)
             && lasts
             && last.ended.ms + HEALTHY_LAG < call.began.ms
-            && (self.meet_in_l2(loader, call) || last.node == call.node && options.l1_keeps())
+            // A call that joins another spelling's flight does not look at its own entry in L2.
+            && (self.meet_in_l2(loader, call) && !options.has_spellings || last.node == call.node && options.l1_keeps())
             && [loader, call]
                 .iter()
                 .all(|call| self.is_ordinary(call, key))
