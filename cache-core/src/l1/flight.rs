@@ -97,6 +97,8 @@ pub(crate) struct Flight {
     pub old: Mutex<Option<Entry>>,
     /// The run of the body that it waits for, once that has begun.
     pub load: OnceLock<Arc<Load>>,
+    /// It does not while an invalidation of its key waits in the outbox.
+    pub reads_l2: AtomicBool,
     marked: AtomicBool,
     result: OnceLock<FlightResult>,
     finished: Notify,
@@ -226,6 +228,7 @@ impl KeyLock<'_> {
             waiters,
             old: Mutex::new(None),
             load: OnceLock::new(),
+            reads_l2: AtomicBool::new(false),
             marked: AtomicBool::new(false),
             result: OnceLock::new(),
             finished: Notify::new(),

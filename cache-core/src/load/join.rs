@@ -1,6 +1,6 @@
 //! Single-flight: lead a flight, or wait for one.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{
     cache::{AnyCache, Location},
@@ -32,13 +32,18 @@ impl Read {
         }
     }
 
-    /// With `tiers = l2`, a waiter's only old value is the one that its flight found. So before it
-    /// waits for an older flight, it hears the log and joins anew, which shows that one to be valid.
+    /// With `tiers = l2`, a waiter can't get everything from L2 afterwards: neither the old value
+    /// that its flight found, nor the value of a flight that skips L2. So before it waits for such
+    /// an older flight, it hears the log and joins anew, which shows that one to be valid.
     pub(super) async fn confirm_older_flights(&mut self) {
         let (cache, options) = (self.cache.clone(), &self.cache.config.options);
-        let is_older = |slot: &Slot| matches!(&slot.state, State::Waiting(flight) if !self.may_use_l2_of(flight));
-        if !options.stale_if_error.is_zero()
-            && self.slots.iter().any(is_older)
+        let needs_the_log = |slot: &Slot| match &slot.state {
+            State::Waiting(flight) if !self.may_use_l2_of(flight) => {
+                !options.stale_if_error.is_zero() || !flight.reads_l2.load(Relaxed)
+            }
+            _ => false,
+        };
+        if self.slots.iter().any(needs_the_log)
             && let Some(client) = cache.client()
             && cache
                 .follower
@@ -195,6 +200,9 @@ impl Caller<'_> {
             }
             _ => Step::Load(None),
         };
+        flight
+            .reads_l2
+            .store(matches!(step, Step::Read { .. }), Relaxed);
         let l1 = cache.l1.clone();
         slot.state = State::Leading(FlightGuard { l1, flight }, step);
     }

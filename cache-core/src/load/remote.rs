@@ -120,6 +120,7 @@ impl Read {
                         needs_versions: true,
                     });
                     // Another's load has ended since the read, perhaps while this one queued.
+                    self.audience.note_wait();
                     slot.outcome = slot.outcome.map(|_| Outcome::Coalesced);
                 }
                 (Some(Claimed::Busy { failures }), _) => {

@@ -127,3 +127,47 @@ async fn a_value_built_on_a_failed_refresh_goes_with_any_spelling_of_its_key() {
     inner.invalidate(&Spelled(0, 1)).await.unwrap();
     assert_eq!(outer.peek(&0), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_has_yet_to_hear_of_an_inner_invalidation_stores_nothing_in_l2() {
+    let store = Store::new(1);
+    let ((instance, link), (other, _)) = (join(&store).await, join(&store).await);
+    let (pair, elsewhere) = (Pair::on(&instance), Pair::on(&other));
+    make_late(&link, Request::Follow, 100);
+    sleep(millis(300)).await;
+
+    let invalidate = async {
+        sleep(millis(10)).await;
+        elsewhere.inner.invalidate(&0).await.unwrap();
+    };
+    assert_eq!(tokio::join!(biased; pair.read(0, 1, 20), invalidate).0, 1);
+    assert_eq!(elsewhere.read(0, 2, 0).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_that_is_not_heard_to_its_end_vouches_for_no_dependency() {
+    let store = Store::new(1);
+    let ((instance, link), (other, _)) = (join(&store).await, join(&store).await);
+    let (pair, elsewhere) = (Pair::on(&instance), Pair::on(&other));
+    pair.read(1, 1, 0).await;
+    elsewhere.read(0, 1, 0).await;
+    make_late(&link, Request::Follow, 100);
+    sleep(millis(300)).await;
+
+    elsewhere.inner.invalidate(&0).await.unwrap();
+    assert_eq!(pair.read(0, 2, 0).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_cluster_an_instance_sees_its_own_invalidation_before_it_hears_it() {
+    let store = Store::new(1);
+    store.set_sharded(true);
+    let (instance, link) = join(&store).await;
+    let cache = Pair::on(&instance).inner;
+    cache.get_or_load(&0, || async { 1 }).await;
+    make_late(&link, Request::Follow, 100);
+    sleep(millis(300)).await;
+
+    cache.invalidate_all().await.unwrap();
+    assert_eq!(cache.get_or_load(&0, || async { 2 }).await, 2);
+}

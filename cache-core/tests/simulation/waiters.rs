@@ -206,3 +206,29 @@ async fn a_value_built_on_anothers_failure_depends_on_what_that_load_read() {
     invalidate_tag("row").await.unwrap();
     assert_eq!(outer.peek(&0), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_with_no_l1_has_no_lag_behind_a_flight_that_skipped_l2() {
+    let store = Store::new(1);
+    let [(reader, link), (writer, _)] = [join(&store).await, join(&store).await];
+    let [cache, elsewhere]: [Cache<u8, Output>; 2] = [reader, writer].map(|instance| {
+        let _entered = instance.enter();
+        Builder::new("f", SECOND)
+            .fallible()
+            .l2_only()
+            .build()
+            .unwrap()
+    });
+    make_late(&link, Request::Follow, 100);
+    sleep(millis(300)).await;
+
+    let later = async {
+        sleep(millis(10)).await;
+        elsewhere.invalidate(&0).await.unwrap();
+        cache.get_or_load(&0, || async { Ok(2) }).await
+    };
+    // The load begins while the first invalidation is in the outbox.
+    let load = cache.get_or_load(&0, || after(SECOND, Ok(1)));
+    let (_, first, second) = tokio::join!(biased; cache.invalidate(&0), load, later);
+    assert_eq!((first, second), (Ok(1), Ok(2)));
+}

@@ -110,8 +110,15 @@ pub fn all(plan: &Plan, history: &History) -> Verdict {
         Run::loads_for_itself,
         Run::observed,
     ] {
-        // A task that a dead node had spawned may still begin a call.
-        let is_alive = |call: &&Call| call.began < history.nodes[call.node].crashed;
+        // A task that a dead node had spawned may still begin a call, or end one.
+        let is_alive = |call: &&Call| {
+            let last = if call.answers.is_some() {
+                call.ended
+            } else {
+                call.began
+            };
+            last < history.nodes[call.node].crashed
+        };
         (history.calls.iter().filter(is_alive)).try_for_each(|call| rule(&run, call))?;
     }
     for rule in [

@@ -109,15 +109,15 @@ impl Run<'_> {
             load.node == call.node
                 && load.keys.contains(&key)
                 && leader.spelling != call.spelling
-                && (leader.began..load.ended).contains(&call.began)
+                && leader.began < call.ended
+                && call.began.ms <= load.ended.ms + options.error_ttl.unwrap_or(0)
         };
         !self.plan.is_stormy()
             && !self.loads_of(call.function).any(hides_it)
             && !self.loads_of(call.function).any(looks_elsewhere)
             && lasts
             && last.ended.ms + HEALTHY_LAG < call.began.ms
-            // A call that joins another spelling's flight does not look at its own entry in L2.
-            && (self.meet_in_l2(loader, call) && !options.has_spellings || last.node == call.node && options.l1_keeps())
+            && (self.meet_in_l2(loader, call) || last.node == call.node && options.l1_keeps())
             && [loader, call]
                 .iter()
                 .all(|call| self.is_ordinary(call, key))

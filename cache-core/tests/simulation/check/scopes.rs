@@ -90,6 +90,8 @@ impl Run<'_> {
                 && call.began < other.ended
                 && (is_late || has_left)
         };
-        self.history.loads.iter().any(ran) || self.history.calls.iter().any(gave_up)
+        // An entry that is past `max_lag` comes back with the next heartbeat, as the call queues.
+        let may_queue = options.max_loads.is_some() && options.max_lag.is_some();
+        may_queue || self.history.loads.iter().any(ran) || self.history.calls.iter().any(gave_up)
     }
 }
