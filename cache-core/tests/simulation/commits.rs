@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cache_core::{Builder, Cache, Instance, refresh};
+use cache_core::{Builder, Cache, Instance, refresh, untracked};
 use futures_util::FutureExt;
 use testkit::memory::{Faults, Link, Request, Store};
 use tokio::time::sleep;
@@ -170,4 +170,16 @@ async fn on_a_cluster_an_instance_sees_its_own_invalidation_before_it_hears_it()
 
     cache.invalidate_all().await.unwrap();
     assert_eq!(cache.get_or_load(&0, || async { 2 }).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_untracked_call_does_not_keep_its_load_from_being_stored() {
+    let Pair { inner, outer } = Pair::on(&Instance::for_test());
+    let load = async || {
+        let value = untracked(inner.get_or_load(&0, || async { 1 })).await;
+        inner.invalidate(&0).await.unwrap();
+        value
+    };
+    outer.get_or_load(&0, load).await;
+    assert_eq!(outer.peek(&0), Some(1));
 }

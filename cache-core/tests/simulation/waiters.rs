@@ -208,7 +208,7 @@ async fn a_value_built_on_anothers_failure_depends_on_what_that_load_read() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_waiter_with_no_l1_has_no_lag_behind_a_flight_that_skipped_l2() {
+async fn a_waiter_with_no_l1_has_no_lag_whether_its_flight_used_l2_or_not() {
     let store = Store::new(1);
     let [(reader, link), (writer, _)] = [join(&store).await, join(&store).await];
     let [cache, elsewhere]: [Cache<u8, Output>; 2] = [reader, writer].map(|instance| {
@@ -222,13 +222,16 @@ async fn a_waiter_with_no_l1_has_no_lag_behind_a_flight_that_skipped_l2() {
     make_late(&link, Request::Follow, 100);
     sleep(millis(300)).await;
 
-    let later = async {
-        sleep(millis(10)).await;
-        elsewhere.invalidate(&0).await.unwrap();
-        cache.get_or_load(&0, || async { Ok(2) }).await
-    };
-    // The load begins while the first invalidation is in the outbox.
-    let load = cache.get_or_load(&0, || after(SECOND, Ok(1)));
-    let (_, first, second) = tokio::join!(biased; cache.invalidate(&0), load, later);
-    assert_eq!((first, second), (Ok(1), Ok(2)));
+    for (key, skips_l2) in [(0, false), (1, true)] {
+        // A load skips L2 if it begins while an invalidation of its key is in the outbox.
+        let before = cache.invalidate_many(skips_l2.then_some(key));
+        let load = cache.get_or_load(&key, || after(SECOND, Ok(1)));
+        let later = async {
+            sleep(millis(10)).await;
+            elsewhere.invalidate(&key).await.unwrap();
+            cache.get_or_load(&key, || async { Ok(2) }).await
+        };
+        let (_, first, second) = tokio::join!(biased; before, load, later);
+        assert_eq!((first, second), (Ok(1), Ok(2)));
+    }
 }
