@@ -157,19 +157,22 @@ impl Driver {
         }
         self.world.record(|history, now| history.recovered = now);
         self.finish().await;
-        // The later looks come after a dead writer's intent, and after each repeat.
-        let pauses = [200, 5000, REPEATS[1], REPEATS[2] - 2 * REPEATS[1]];
-        let looks = match plan.lingers {
-            true => pauses.len(),
-            false => 1 + usize::from(plan.crash * plan.writer > 0.0),
-        };
-        for pause in &pauses[..looks] {
-            sleep(millis(*pause)).await;
-            self.look_at_every_key().await;
+        self.look_at_every_key(200).await;
+        // Earlier crashes are mostly followed by other invalidations, which hide a lost intent.
+        if plan.crash * plan.writer > 0.0 {
+            self.spawn(0, self.hosts[0].node.clone().write(self.world.scopes()));
+            sleep(millis(plan.load_time / 4)).await;
+            self.crash(0).await;
+            self.look_at_every_key(5200).await;
+        }
+        if plan.lingers {
+            self.look_at_every_key(REPEATS[1]).await;
+            self.look_at_every_key(REPEATS[2] - REPEATS[1]).await;
         }
     }
 
-    async fn look_at_every_key(&mut self) {
+    async fn look_at_every_key(&mut self, pause: u64) {
+        sleep(millis(pause)).await;
         let plan = self.world.plan.clone();
         for host in 0..plan.nodes {
             for function in 0..plan.functions.len() {
