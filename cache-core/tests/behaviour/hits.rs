@@ -106,6 +106,7 @@ async fn one_heavy_entry_evicts_all_it_must_at_once() {
     }
     weighed(CAPACITY, CAPACITY).await;
     assert_eq!(weighed_cache().stats().entries, 1);
+    assert_eq!(weighed_cache().peek(&CAPACITY), Some(CAPACITY));
 }
 
 #[tokio::test(start_paused = true)]
@@ -118,6 +119,17 @@ async fn a_full_cache_holds_exactly_its_capacity_and_frees_what_it_evicts() {
             cache.get_or_load(&id, async || value.clone()).await;
             assert_eq!(Arc::strong_count(&value) as u64 - 1, id.min(capacity));
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_entry_gets_in_even_if_all_others_are_in_use() {
+    let (_, _entered) = alone();
+    let cache = Builder::new("busy", secs(600)).capacity(4).build().unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    for id in (0..2000).map(|_| rng.u8(..7)) {
+        cache.get_or_load(&id, async || id).await;
+        assert_eq!(cache.peek(&id), Some(id));
     }
 }
 
