@@ -1,7 +1,7 @@
 use std::{fs, sync::Arc};
 
 use cache_core::cached;
-use testkit::{Server, eventually};
+use testkit::{Gateway, Ruling, Server, eventually};
 use tracing::Level;
 use tracing_subscriber::fmt::format::FmtSpan;
 
@@ -73,5 +73,16 @@ async fn faults_are_logged_once_and_show_no_password_key_or_value() {
         shown.contains("ACL") && !shown.contains("secret"),
         "{shown}"
     );
+    assert!(count("refused the user name or password") > 0, "{}", log());
+
+    let gateway = Gateway::to(server.port(), |words| match &*words[0] {
+        "INFO" => Ruling::Answer("role:master\r\n"),
+        _ => Ruling::Pass,
+    });
+    patient(&gateway.url()).connect().await.unwrap();
+    let address = format!("server=127.0.0.1:{}", gateway.port());
+    let is_warning =
+        |line: &str| line.contains(&address) && line.contains("INFO has no replication id");
+    assert!(log().lines().any(is_warning), "{}", log());
     assert!(!log().contains("secret"), "{}", log());
 }
