@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cache_core::{Builder, Cache, Instance, refresh, untracked};
+use cache_core::{__private::Write, Builder, Cache, Instance, refresh, untracked};
 use futures_util::FutureExt;
 use testkit::memory::{Faults, Link, Request, Store};
 use tokio::time::sleep;
@@ -109,7 +109,7 @@ async fn an_entry_from_l2_stays_out_of_l1_if_a_dependency_goes_just_before() {
     };
     let outer: Cache<u8, u8> = builder("outer").weigh(invalidate).build().unwrap();
     assert_eq!(outer.get_or_load(&0, || async { 2 }).await, 1);
-    assert_eq!(outer.peek(&0), None);
+    assert_eq!(outer.stats().entries, 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -182,4 +182,19 @@ async fn an_untracked_call_does_not_keep_its_load_from_being_stored() {
     };
     outer.get_or_load(&0, load).await;
     assert_eq!(outer.peek(&0), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_write_is_not_taken_for_a_dead_one() {
+    let (instance, _) = join(&Store::new(1)).await;
+    let (cache, _entered) = (Pair::on(&instance).inner, instance.enter());
+    cache.get_or_load(&0, || async { 1 }).await;
+    let mut write = Write::new();
+    write.key(&cache, &0);
+    let writing = write.begin().await;
+
+    sleep(millis(10_000)).await;
+    assert_eq!(cache.peek(&0), Some(1));
+    writing.finish(false).await;
+    assert_eq!(cache.peek(&0), None);
 }
