@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     history::{Call, Failure, Load, Value},
-    plan::Tiers,
+    plan::{TIME_BUDGET, Tiers},
 };
 
 /// Passes if any of the ways in which an answer may have come about does.
@@ -90,8 +90,7 @@ impl Run<'_> {
                 && new.answer(key).is_some()
                 && self.was_offered(new)
                 && !self.lost_its_lease(new, key)
-                && !its_call.is_disabled
-                && !self.is_reentrant(its_call, key)
+                && self.is_ordinary(its_call, key)
                 && !self.may_be_dropped(call.function, key, self.asked_at(new).ms, call.began.ms)
         });
         newer.map_or(Ok(()), |new| {
@@ -196,7 +195,8 @@ impl Run<'_> {
         let is_late = |other: &Call| {
             (other.node, other.function) == (call.node, call.function)
                 && other.keys.contains(&key)
-                && call.began < other.ended
+                // A call that returns early leaves a refresh, which may be stuck in L2.
+                && call.began.ms <= other.ended.ms + TIME_BUDGET
                 && patience.is_some_and(|wait| other.began.ms + wait <= call.ended.ms)
         };
         self.history.calls.iter().any(is_late)

@@ -77,8 +77,10 @@ impl Run<'_> {
             self.loads_of(function).any(|third| {
                 let is_brief =
                     |answer| third.ended.ms + options.spans(answer).0 <= until.ms + TIME_BUDGET;
-                // Its value is not under the first one's spelling, and L1 may lose it.
-                let is_elsewhere = self.call_of(third).spelling != self.call_of(first).spelling;
+                // The second call may not find its value in L2, and L1 may lose it.
+                let is_elsewhere = self.call_of(third).spelling != self.call_of(first).spelling
+                    || !options.l1_keeps()
+                        && !self.meet_in_l2(self.call_of(third), self.call_of(second));
                 (third.node == first.node || options.tiers != Tiers::L1 && !self.plan.is_stormy())
                     && (asked..first.ended.min(until)).contains(&third.ended)
                     && third
@@ -86,7 +88,12 @@ impl Run<'_> {
                         .is_some_and(|answer| is_brief(answer) || is_elsewhere)
             })
         };
-        !self.is_ordinary(self.call_of(first), key)
+        // A caller leaves a refresh to its lease in L2, which does not cover another spelling.
+        let may_pass_a_refresh = options.refreshes()
+            && options.tiers != Tiers::L1
+            && self.call_of(first).spelling != self.call_of(second).spelling;
+        may_pass_a_refresh
+            || !self.is_ordinary(self.call_of(first), key)
             || !self.is_ordinary(self.call_of(second), key)
             || self.may_be_audit(first)
             || first.ended < until && !self.was_offered(first)

@@ -112,7 +112,14 @@ impl Run<'_> {
                 && leader.began < call.ended
                 && call.began.ms <= load.ended.ms + options.error_ttl.unwrap_or(0)
         };
+        let leads_elsewhere = |other: &Call| {
+            (other.node, other.function) == (call.node, call.function)
+                && other.keys.contains(&key)
+                && other.spelling != call.spelling
+                && (other.began..other.ended).contains(&call.began)
+        };
         !self.plan.is_stormy()
+            && !self.history.calls.iter().any(leads_elsewhere)
             && !self.loads_of(call.function).any(hides_it)
             && !self.loads_of(call.function).any(looks_elsewhere)
             && lasts
