@@ -169,7 +169,8 @@ impl<K: Key, R: 'static> Cache<K, R> {
     /// are invalidated. Other entries that merely have the key's tags are not touched.
     ///
     /// A write that fails or is cancelled may still commit, so its invalidation is repeated about
-    /// 1, 5 and 30 seconds later.
+    /// 1, 5 and 30 seconds later. If the process dies during the write, another instance
+    /// invalidates the key within 5 seconds.
     pub async fn write_through<Q, Form>(&self, key: &Q, write: impl IntoFuture<Output = R>) -> R
     where
         Q: ?Sized + AsKey<K, Form>,

@@ -234,7 +234,9 @@ impl Read {
 
     /// Gets what a load needs: room under `max_loads`, and the keys' leases.
     async fn prepare_load(&mut self) {
-        if self.may_merge() {
+        if self.mode == Mode::Write {
+            Box::pin(self.prepare_write()).await;
+        } else if self.may_merge() {
             // One permit serves the whole run, so it comes last.
             self.claim_leases().await;
             self.merge().await;

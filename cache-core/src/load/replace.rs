@@ -2,10 +2,10 @@
 
 use std::{mem, sync::Arc};
 
-use super::{cache::AnyCache, store::Store};
+use super::{cache::AnyCache, read::Read, store::Store};
 use crate::{
     base::key::AnyKey,
-    invalidate::Invalidation,
+    invalidate::{HeldIntent, Invalidation},
     l1::Node,
     l2::{Budget, Snapshot, Target},
 };
@@ -16,6 +16,21 @@ pub(super) struct Replacement {
     keys: Vec<AnyKey>,
     /// Whether the write may yet commit, since it has not returned a value.
     is_in_doubt: bool,
+    /// Has another instance invalidate if this one dies during a write.
+    intent: Option<HeldIntent>,
+}
+
+impl Read {
+    /// Notes the write's intent and claims its lease, in one round trip.
+    pub(super) async fn prepare_write(&mut self) {
+        let (invalidator, keys) = (self.cache.invalidator.clone(), [self.slots[0].key.clone()]);
+        let invalidation = Invalidation::of_keys(&self.cache.l1, keys);
+        let (intent, ()) =
+            tokio::join!(biased; invalidator.hold_intent(&invalidation), self.claim_leases());
+        if let Some(replacement) = &mut self.replacement {
+            replacement.intent = intent;
+        }
+    }
 }
 
 impl Replacement {
@@ -24,6 +39,7 @@ impl Replacement {
             cache: cache.clone(),
             keys,
             is_in_doubt: false,
+            intent: None,
         }
     }
 
@@ -32,6 +48,7 @@ impl Replacement {
             cache: cache.clone(),
             keys: vec![key],
             is_in_doubt: true,
+            intent: None,
         }
     }
 

@@ -156,3 +156,29 @@ async fn a_write_that_commits_after_it_was_cancelled_or_failed_is_seen() {
         assert_eq!(b.run(row(&db, 1)).await.unwrap(), Some(7), "{commits_at}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_instance_invalidates_for_a_writer_that_went_silent() {
+    let (db, a, b) = pair().await;
+    b.run(row(&db, 1)).await.unwrap();
+    let dies = async {
+        sleep(ms(10)).await;
+        a.set_wire(Wire::Down);
+        after(secs(5), b.run(row(&db, 1))).await.unwrap()
+    };
+    let (_, seen) = join!(a.run(write(&db, 7, ms(5), secs(60))), dies);
+    assert_eq!(seen, Some(7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_ends_leaves_no_intent_behind() {
+    let (db, a, b) = pair().await;
+    a.run(write(&db, 7, secs(10), ms(5))).await.unwrap();
+    assert_eq!(
+        (
+            after(secs(60), b.run(row(&db, 1))).await.unwrap(),
+            db.loads()
+        ),
+        (Some(7), 0)
+    );
+}

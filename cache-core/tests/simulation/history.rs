@@ -168,6 +168,7 @@ pub struct Invalidation {
     /// When the second tier was known to have it.
     pub acknowledged: Moment,
     pub intent: Intent,
+    pub is_write_through: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -24,6 +24,7 @@ impl Node {
                 in_force,
                 acknowledged,
                 intent: Intent::None,
+                is_write_through: false,
             });
             history.invalidations.len() - 1
         })
@@ -131,7 +132,11 @@ impl Node {
                 self.commit_late(&scopes);
             }
         });
+        self.note(index, |noted, _| {
+            (noted.intent, noted.is_write_through) = (Intent::Asked, true)
+        });
         let write = async {
+            self.note(index, |noted, _| noted.intent = Intent::Noted);
             self.take_time().await;
             self.note(index, |noted, now| noted.cutoff = now);
             let value = self.run(function, vec![key], None, 0).await?[0];

@@ -64,6 +64,7 @@ fn of_refresh(plan: &Plan, call: &Call, load: &Load) -> Invalidation {
             Moment::NEVER
         },
         intent: Intent::None,
+        is_write_through: false,
     }
 }
 
@@ -136,8 +137,10 @@ pub fn effects(plan: &Plan, history: &History, bindings: &[Binding]) -> Vec<Effe
         }
         // A write-through takes the key's lease before it writes. An intent touches nothing.
         let first = match invalidation.intent {
-            Intent::None => began,
-            _ => invalidation.cutoff.ms,
+            Intent::Asked | Intent::Noted if !invalidation.is_write_through => {
+                invalidation.cutoff.ms
+            }
+            _ => began,
         };
         add(*names, first, invalidation.in_force.min(crashed).ms);
     }
