@@ -82,7 +82,7 @@ pub struct Read {
 #[derive(Serialize, Deserialize)]
 pub enum Event {
     Read(Read),
-    /// `has_intent` says that the write was under `#[invalidates]`.
+    /// `has_intent` says that the write was under `#[invalidates]` or `write_through`.
     Committed {
         write: Version,
         at: Duration,

@@ -278,11 +278,7 @@ impl Worker {
     }
 
     async fn write_price_through(&self, id: u32, pause: Duration) -> Version {
-        let write = async {
-            let write = self.commit(id, false);
-            sleep(pause).await;
-            Ok(Value::of([write]))
-        };
+        let write = async { Ok(Value::of([self.update(id, pause).await])) };
         price_cache().write_through(&id, write).await.unwrap().rows[0]
     }
 
