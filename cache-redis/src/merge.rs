@@ -30,10 +30,10 @@ pub struct Merger<M: Merge> {
     /// Each request in progress holds a clone.
     callers: Arc<()>,
     /// The batch that still takes items, for each runtime and kind. A runtime has its own connections.
-    open: Mutex<Vec<(Lane<M>, Weak<OpenBatch<M>>)>>,
+    open: Mutex<Vec<Lane<M>>>,
 }
 
-type Lane<M> = (runtime::Id, M);
+type Lane<M> = ((runtime::Id, M), Weak<OpenBatch<M>>);
 
 /// Empty once it has been sent.
 type OpenBatch<M> = Mutex<Option<Batch<M>>>;

@@ -75,7 +75,9 @@ async fn outdate_replicas(primary: &Server, replicas: &[&Server], db: &Db) {
             .iter()
             .all(|replica| offset(replica) == offset(primary))
     });
-    primary.run(&["SAVE"]);
+    wait_until("no copy for a replica is being made", || {
+        primary.try_query::<()>(&["SAVE"]).is_ok()
+    });
     primary.run(&["ACL", "SETUSER", "default", "-psync", "-sync"]);
     primary.run(&["CLIENT", "KILL", "TYPE", "replica"]);
     db.update(1);
