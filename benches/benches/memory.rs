@@ -130,7 +130,8 @@ fn fill(cache: &Cache<u64, u64>, ids: Range<u64>) {
 }
 
 fn heap() -> f64 {
-    // The recorder holds each load's time until its upkeep.
+    // The recorder holds each load's time until its upkeep. After millions of loads in a row, it
+    // frees some megabytes of them later still.
     thread::sleep(Duration::from_secs(6));
     let stats = HEAP.stats();
     stats.bytes_allocated as f64 - stats.bytes_deallocated as f64
