@@ -5,7 +5,7 @@
 //! cargo bench -p cache-redis --bench overload -- cold x1  # the rows with these words
 //! ```
 //!
-//! Each row has new servers and new instances. Ten times the large values take 12 GB of memory.
+//! Each row has new servers and new instances. Ten times the large values are 3 GB, in Redis and again here.
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/redis/app.rs"]
