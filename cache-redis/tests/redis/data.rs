@@ -85,7 +85,7 @@ async fn namespaces_share_nothing() {
 
 #[tokio::test]
 async fn a_value_over_the_limit_is_returned_and_kept_out() {
-    #[cached(ttl = 600, name = "text")]
+    #[cached(ttl = 600, name = "filler")]
     async fn text(len: usize) -> String {
         "x".repeat(len)
     }
@@ -95,7 +95,7 @@ async fn a_value_over_the_limit_is_returned_and_kept_out() {
     for (len, is_stored) in [(1 << 20, true), (3 << 20, false)] {
         assert_eq!(app.instance.scope(text(len)).await.len(), len);
         assert_eq!(
-            server.query::<bool>(&["EXISTS", &format!("shop:{{text({len})}}")]),
+            server.query::<bool>(&["EXISTS", &format!("shop:{{filler({len})}}")]),
             is_stored
         );
     }
