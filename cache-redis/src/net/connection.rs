@@ -87,6 +87,8 @@ async fn run(status: Arc<Status>, inbox: mpsc::UnboundedReceiver<Vec<Job>>) {
     };
     if task.is_connected && fault.kind == Kind::Dropped {
         task.status.raise_doubt();
+        // The server may have died, and the next heartbeat may be seconds away.
+        task.status.wake_monitor.notify_one();
     } else if fault.kind != Kind::Unsent && !task.is_closing {
         task.status.fail(&fault);
     }
