@@ -48,6 +48,8 @@ mod invalidate;
 
 mod l1;
 
+mod dependencies;
+
 pub mod l2;
 
 mod config;

@@ -106,6 +106,8 @@ pub async fn consistent<F: IntoFuture>(future: F) -> F::Output {
 ///
 /// If a load fails, the caller gets the error and the old entry stays. An invalidation during the
 /// load still wins. The calls that those loads make in turn use the cache as usual.
+///
+/// Don't use it in a cached function's body. That would invalidate the very value being loaded.
 pub fn refresh<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
     scoped(|context| context.is_refreshing = true, future.into_future())
 }

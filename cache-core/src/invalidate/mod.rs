@@ -21,7 +21,7 @@ pub use sender::Reach;
 use self::{announce::Announcing, intents::Intents, registry::Registry, repeats::Repeats};
 use crate::{
     base::{clock::Clock, error::Error, random::Random, tasks::Tasks},
-    l1::{Dependencies, Trust},
+    dependencies::{Dependencies, Trust},
     l2::Client,
     stats::{InstanceCounters, InstanceStats},
 };

@@ -11,7 +11,7 @@ use crate::{
         error::Error,
         runtime::{self, backoff},
     },
-    l1::Dependencies,
+    dependencies::Dependencies,
     l2::{Budget, Client, MAX_TARGETS, Target},
 };
 

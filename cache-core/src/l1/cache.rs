@@ -6,11 +6,9 @@ use std::{
 };
 
 use super::{
-    dependencies::{Holder, Node},
-    entry::{Entry, EntryId},
+    entry::Entry,
     flight::{Flight, FlightResult, Flights, KeyLock},
     table::{Cleanup, Memory, Meta, Pairs, Row, Shard, Stamp, Table},
-    trust::Trust,
 };
 use crate::{
     base::{
@@ -18,6 +16,7 @@ use crate::{
         key::AnyKey,
     },
     config::Config,
+    dependencies::{EntryId, Holder, Node, Trust},
     stats::{Counters, Stats},
 };
 

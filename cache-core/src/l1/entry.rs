@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::dependencies::Node;
 use crate::{
     base::{clock::Time, value::AnyValue},
     config::Life,
+    dependencies::Node,
 };
 
 /// An entry outside the table, on its way into it or out of it.
@@ -17,12 +17,4 @@ pub(crate) struct Entry {
     pub known_good: Time,
     /// What the value was built from, if that is more than its key and its function.
     pub node: Option<Arc<Node>>,
-}
-
-/// Finds one entry without its key.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct EntryId {
-    pub hash: u64,
-    /// The place in order at which its flight began.
-    pub born: u64,
 }

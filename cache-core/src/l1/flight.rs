@@ -11,15 +11,14 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::{
-    dependencies::Node,
-    entry::Entry,
-    load::{Leader, Load},
-};
-use crate::base::{
-    clock::{Time, next_in_order},
-    key::AnyKey,
-    value::{AnyValue, SharedError},
+use super::entry::Entry;
+use crate::{
+    base::{
+        clock::{Time, next_in_order},
+        key::AnyKey,
+        value::{AnyValue, SharedError},
+    },
+    dependencies::{Leader, Load, Node},
 };
 
 /// The nodes of the tags that a key has from the start.

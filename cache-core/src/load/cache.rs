@@ -6,8 +6,9 @@ use super::{backoff::Backoff, context::Context, limiter::Limiter, window::Window
 use crate::{
     base::{clock::Clock, key::AnyKey, random::Random, tasks::Unfinished},
     config::Config,
+    dependencies::{Dependencies, Node, Trust},
     invalidate::{Follower, Invalidation, Invalidator, Outbox},
-    l1::{Dependencies, L1, Memory, Node, Tags, Trust},
+    l1::{L1, Memory, Tags},
     l2::{Address, Client, Leases, Target},
     stats::Counters,
 };

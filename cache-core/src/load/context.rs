@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{bound, observer::Observer};
-use crate::{base::runtime, l1::Load};
+use crate::{base::runtime, dependencies::Load};
 
 /// An instance, whose type belongs to a layer above.
 pub(crate) type AnyInstance = Arc<dyn Any + Send + Sync>;

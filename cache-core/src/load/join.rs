@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     base::clock::Time,
-    l1::{Answer, Flight, FlightResult, KeyLock, Leader, Node, Status, Waiters},
+    dependencies::{Leader, Node},
+    l1::{Answer, Flight, FlightResult, KeyLock, Status, Waiters},
     l2::Snapshot,
     stats::{Counter, Outcome},
 };

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use super::{cache::AnyCache, context::Context, observer::Observer};
 use crate::{
     base::{clock::Time, key::AnyKey, value::AnyValue},
-    l1::{Answer, Load, Meta, Node, Status},
+    dependencies::{Load, Node},
+    l1::{Answer, Meta, Status},
     l2::Target,
     stats::Outcome,
 };

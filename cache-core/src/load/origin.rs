@@ -25,7 +25,7 @@ use crate::{
         value::{AnyError, AnyValue, SharedError},
     },
     config::sharing::Share,
-    l1::{Load, Node},
+    dependencies::{Load, Node},
     l2::Target,
     stats::Counter,
 };

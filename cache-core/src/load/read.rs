@@ -32,7 +32,7 @@ use crate::{
         runtime::{self, backoff},
         value::{AnyValue, SharedError},
     },
-    l1::Leader,
+    dependencies::Leader,
     l2::Budget,
 };
 

@@ -5,8 +5,8 @@ use std::{mem, sync::Arc};
 use super::{cache::AnyCache, read::Read, store::Store};
 use crate::{
     base::key::AnyKey,
+    dependencies::Node,
     invalidate::{HeldIntent, Invalidation},
-    l1::Node,
     l2::{Budget, Snapshot, Target},
 };
 

@@ -11,7 +11,8 @@ use futures_util::future::join_all;
 use super::cache::AnyCache;
 use crate::{
     base::clock::Time,
-    l1::{Entry, Node},
+    dependencies::Node,
+    l1::Entry,
     l2::{
         self, Address, Budget, Check, Client, Operation, Position, Snapshot, Target,
         format::{NameList, Stored},

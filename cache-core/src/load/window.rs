@@ -14,7 +14,7 @@ use super::{
     read::{Mode, Read},
     slot::{MOST_FAILURES, Slot},
 };
-use crate::{base::key::AnyKey, l1::Leader};
+use crate::{base::key::AnyKey, dependencies::Leader};
 
 /// The most ids in one load or one request to L2.
 pub(super) const MOST_IDS: usize = 1000;

@@ -30,7 +30,6 @@ pub(crate) use shard::{Meta, Row, Shard};
 use shards::Shards;
 use sweep::Sweep;
 
-use super::entry::EntryId;
 use crate::{
     base::{
         clock::{Time, next_in_order},
@@ -38,6 +37,7 @@ use crate::{
         value::AnyValue,
     },
     config::Config,
+    dependencies::EntryId,
     stats::Counters,
 };
 

@@ -19,7 +19,8 @@ use super::{
 use crate::{
     base::{clock::Time, key::AnyKey},
     config::{Config, Life},
-    l1::{dependencies::Node, entry::Entry},
+    dependencies::Node,
+    l1::entry::Entry,
 };
 
 /// Further keys are not stored, so that a poor `Hash` can't make a lookup slow.

@@ -16,7 +16,7 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::dependencies::{Dependencies, Node};
+use super::graph::{Dependencies, Node};
 use crate::{base::clock::Time, l2::Target};
 
 /// A value that is built from an older one keeps that one's node alive, and so on without end.

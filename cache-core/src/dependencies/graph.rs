@@ -21,7 +21,6 @@ use smallvec::SmallVec;
 
 use super::{
     dependents::{self, Dependents},
-    entry::EntryId,
     history::History,
     trust::Trust,
 };
@@ -37,6 +36,14 @@ const SOURCE_BYTES: u32 = 180;
 const VALID: u64 = u64::MAX;
 /// Every invalidation marks the node of this name.
 const ANY_NAME: Target = Target::Namespace;
+
+/// Finds one entry without its key.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct EntryId {
+    pub hash: u64,
+    /// The place in order at which its flight began.
+    pub born: u64,
+}
 
 /// The cache that holds a value's entry.
 pub(crate) trait Holder: Send + Sync {
@@ -167,7 +174,9 @@ impl Node {
         // Read first: a walk that had ended by then has marked all that it covers.
         let is_walking = trust.is_walking();
         let is_unmarked = |node: &Self| node.invalid_since.load(SeqCst) > order;
-        is_unmarked(self) && (!is_walking || self.all_sources(|node| is_unmarked(node)))
+        // A later walk may have taken an earlier one's way here, so a mark may not be the earliest.
+        let is_exact = !is_walking && self.invalid_since.load(SeqCst) == VALID;
+        is_exact || is_unmarked(self) && self.all_sources(|node| is_unmarked(node))
     }
 
     /// Shows `accepts` each direct or indirect source once, until it says no.

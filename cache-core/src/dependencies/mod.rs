@@ -1,0 +1,11 @@
+//! What each value was built from, so that an invalidation finds all that it covers.
+
+mod dependents;
+mod graph;
+mod history;
+mod load;
+mod trust;
+
+pub(crate) use graph::{Dependencies, EntryId, Holder, Node};
+pub(crate) use load::{Leader, Load};
+pub(crate) use trust::Trust;
