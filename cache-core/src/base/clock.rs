@@ -170,10 +170,7 @@ fn system_nanos() -> u64 {
 
 #[cfg(not(target_os = "linux"))]
 fn system_nanos() -> u64 {
-    use std::{
-        sync::LazyLock,
-        time::{Instant, Sleep},
-    };
+    use std::{sync::LazyLock, time::Instant};
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     nanos(START.elapsed())
 }
