@@ -1,11 +1,14 @@
 //! Compares two `Debug` texts, less what differs between any two copies of a value: the order of a
 //! map or a set, and addresses.
 
-use std::fmt;
+use std::{fmt, ptr};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::format::{MAX_DEPTH, without_panic};
+use super::format::without_panic;
+
+/// Nesting is told by the stack that it takes, since any bracket in the text may be part of a string.
+const MOST_STACK: usize = 384 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Leniency {
@@ -22,7 +25,7 @@ pub(super) fn print(
     let mut out = Bounded {
         text: String::new(),
         max_length,
-        depth: 0,
+        stack_start: stack_position(),
     };
     without_panic(|| write(&mut out).ok())?;
     Some(out.text)
@@ -31,17 +34,18 @@ pub(super) fn print(
 struct Bounded {
     text: String,
     max_length: usize,
-    depth: u32,
+    stack_start: usize,
+}
+
+fn stack_position() -> usize {
+    let local = 0_u8;
+    ptr::from_ref(&local).addr()
 }
 
 impl fmt::Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        match text.as_bytes().trim_ascii_end().last() {
-            Some(b'(' | b'[' | b'{') => self.depth += 1,
-            Some(b')' | b']' | b'}') => self.depth = self.depth.saturating_sub(1),
-            _ => {}
-        }
-        if self.depth > 4 * MAX_DEPTH || self.text.len() + text.len() > self.max_length {
+        let stack = stack_position().abs_diff(self.stack_start);
+        if stack > MOST_STACK || self.text.len() + text.len() > self.max_length {
             return Err(fmt::Error);
         }
         self.text.push_str(text);

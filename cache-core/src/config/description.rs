@@ -23,7 +23,7 @@ use crate::{
 
 pub(super) type OfValue<T> = Arc<dyn Fn(&AnyValue) -> T + Send + Sync>;
 pub(crate) type KeyFromJson = fn(&RandomState, &str) -> Option<AnyKey>;
-type TagsOfKey = Arc<dyn Fn(&AnyKey) -> Vec<String> + Send + Sync>;
+pub(crate) type TagsOfKey = Arc<dyn Fn(&AnyKey) -> Vec<String> + Send + Sync>;
 
 /// All that is fixed about one cache, without its types. Instances share it.
 #[derive(Clone)]

@@ -9,7 +9,7 @@ mod rules;
 pub mod shape;
 pub(crate) mod sharing;
 
-pub(crate) use description::{Config, KeyFromJson};
+pub(crate) use description::{Config, KeyFromJson, TagsOfKey};
 pub(crate) use draft::Draft;
 pub(crate) use life::Life;
 pub(crate) use names::{NameSource, Names};

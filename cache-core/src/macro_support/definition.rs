@@ -36,12 +36,16 @@ impl Definition {
     /// If there is a `fault`, or the options have one, the function runs uncached.
     pub fn new(recipe: Recipe, fault: Option<String>) -> Self {
         let Recipe { name, types, .. } = recipe;
-        let out_of_range = Cell::new(None);
-        let setup = Setup { name, out_of_range };
+        let setup = Setup {
+            name,
+            out_of_range: Cell::new(None),
+            tags: Cell::new(None),
+        };
         let evaluated = catch_unwind(AssertUnwindSafe(|| (recipe.draft)(&setup))).ok();
         let has_panicked = evaluated.is_none();
         let mut draft = evaluated.unwrap_or_else(|| types.draft(name, Duration::ZERO));
         draft.config.names = recipe.names;
+        draft.config.tags = setup.tags.take();
         draft.add_to_fingerprint(&recipe.fingerprint.to_le_bytes());
 
         let out_of_range = setup.out_of_range.get();

@@ -1,6 +1,8 @@
 //! The numbers and durations that options are given.
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, sync::Arc, time::Duration};
+
+use crate::{base::key::Key, config::TagsOfKey};
 
 /// Integer types. `i32` is what an expression such as `10 * 60` falls back to.
 #[diagnostic::on_unimplemented(message = "expected a whole number, found `{Self}`")]
@@ -40,9 +42,15 @@ whole!(u8, u16, u32, u64, usize, i32, i64);
 pub struct Setup<'a> {
     pub(super) name: &'a str,
     pub(super) out_of_range: Cell<Option<&'static str>>,
+    pub(super) tags: Cell<Option<TagsOfKey>>,
 }
 
 impl Setup<'_> {
+    /// Comes before any option is evaluated. If one panics, callers still inherit the tags.
+    pub fn tags<K: Key>(&self, tags: impl Fn(&K) -> Vec<String> + Send + Sync + 'static) {
+        self.tags.set(Some(Arc::new(move |key| tags(key.get()))));
+    }
+
     pub fn duration(&self, option: &'static str, value: impl IntoDuration) -> Duration {
         self.in_range(option, value.into_duration())
     }

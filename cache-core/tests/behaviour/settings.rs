@@ -212,3 +212,33 @@ async fn a_value_that_stays_in_process_is_sized_if_it_has_serialize() {
     text().await;
     assert!((100_000..101_000).contains(&text_cache().stats().bytes));
 }
+
+#[tokio::test(start_paused = true)]
+async fn brackets_in_a_string_do_not_hide_a_skipped_field() {
+    #[cached(ttl = 60)]
+    async fn page(text: String) -> (String, ByDebug) {
+        (text.repeat(600), ByDebug { id: 1, flag: true })
+    }
+    let (_db, a, b) = pair().await;
+    for text in [r#"{"id":1},"#, ":(\n"] {
+        for node in [&a, &b] {
+            assert!(node.run(page(text.into())).await.1.flag, "{text}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_function_whose_option_panics_still_passes_on_its_tags() {
+    #[cached(ttl = "unset".parse::<u64>().unwrap(), skip(db), tags = ["row:{id}"])]
+    async fn row(db: &Db, id: u32) -> anyhow::Result<Option<u32>> {
+        db.get(id).await
+    }
+    #[cached(ttl = 60, skip(db))]
+    async fn page(db: &Db, id: u32) -> anyhow::Result<Option<u32>> {
+        row(db, id).await
+    }
+    let (db, _entered) = alone();
+    assert_eq!(loads_of!(db: page), [1]);
+    cache_core::invalidate_tag("row:1").await.unwrap();
+    assert_eq!(loads_of!(db: page), [1]);
+}

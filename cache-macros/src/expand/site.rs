@@ -103,11 +103,11 @@ fn builder(model: &Model) -> TokenStream {
     for setting in &model.options.settings {
         chain = apply(model, setting, chain);
     }
-    if !model.tags.is_empty() {
+    let tags = (!model.tags.is_empty()).then(|| {
         let tags = tags::of_key(model);
-        chain = quote!(#chain.tags(#tags));
-    }
-    quote!(|#setup| #chain)
+        quote_spanned!(span=> #setup.tags::<#key>(#tags);)
+    });
+    quote!(|#setup| { #tags #chain })
 }
 
 /// The key's type, by a route on which an unfit part raises a single error.
