@@ -154,6 +154,7 @@ pub(crate) struct Flights {
 }
 
 const MOST_FAILED: usize = 10_000;
+const MOST_FAILED_WITH_VALUES: usize = 256;
 
 impl Flights {
     fn shard(&self, hash: u64) -> &Mutex<Shard> {
@@ -168,7 +169,12 @@ impl Flights {
         {
             flight.finish(result);
             self.failed.lock().push_back(flight.clone());
-            return self.forget_failed(|_, count| count > MOST_FAILED);
+            // An old value is held outside the memory limit.
+            let most = match flight.old.lock().is_some() {
+                true => MOST_FAILED_WITH_VALUES,
+                false => MOST_FAILED,
+            };
+            return self.forget_failed(|_, count| count > most);
         }
         // It leaves first, so that a waiter who tries again does not find it.
         self.lock(&flight.key).remove(flight);
@@ -246,6 +252,9 @@ impl KeyLock<'_> {
         flights.retain(|other| !Arc::ptr_eq(other, flight));
         if flights.is_empty() {
             self.shard.remove(self.key);
+            if self.shard.capacity() > 1024.max(16 * self.shard.len()) {
+                self.shard.shrink_to_fit();
+            }
         }
     }
 }

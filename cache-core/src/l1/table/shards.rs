@@ -128,7 +128,9 @@ impl Shards {
             return;
         }
         let expected = capacity / (weight / entries);
-        let count = 1 << (expected / ENTRIES_PER_SHARD).clamp(2, MOST_SHARDS).ilog2();
+        // Later entries may weigh far less than these.
+        let wanted = (expected / ENTRIES_PER_SHARD).max(capacity / (32 * ENTRIES_PER_SHARD));
+        let count = 1 << wanted.clamp(2, MOST_SHARDS).ilog2();
         let shards = first.split(count, |hash| place(hash, count));
         self.split.get_or_init(|| Locks::new(shards));
     }
