@@ -245,7 +245,8 @@ async fn has_witness(node: &Node, new: &Replication, old_run_id: &str) -> bool {
             .flatten()
             .find(|replica| replica.run_id == old_run_id);
         if let Some(old) = old.filter(|old| old.replid == new.replid) {
-            return old.previous == new.previous;
+            // What a writable replica was told to delete does not move its offset.
+            return old.is_read_only && old.previous == new.previous;
         }
         sleep(WITNESS_POLL).await;
     }

@@ -60,6 +60,7 @@ pub struct Replication {
     /// The id of its process.
     pub run_id: String,
     pub is_primary: bool,
+    pub is_read_only: bool,
     pub replid: String,
     /// The replication id that it had before, and how far it had come under that.
     pub previous: Option<(String, u64)>,
@@ -96,6 +97,7 @@ impl Replication {
         Some(Self {
             run_id: info_field(&server, "run_id")?,
             is_primary: field("role")? == "master",
+            is_read_only: field("slave_read_only").as_deref() == Some("1"),
             replid: field("master_replid")?,
             previous: field("master_replid2").zip(offset),
             replicas: (0..)

@@ -3,18 +3,20 @@
 
 use std::{
     hash::BuildHasher,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 /// The guess until entries have been seen.
 const UNKNOWN: usize = 1 << 20;
 /// This also bounds the number of entries that are being read.
 const LEAST: usize = 4 << 10;
+const GUESSES: usize = 4096;
 
 /// Functions with the same hash share a guess.
 pub struct Sizes {
     hasher: foldhash::fast::RandomState,
     guesses: Box<[AtomicUsize]>,
+    has_seen_entry: Box<[AtomicBool]>,
 }
 
 /// Names one function's guess.
@@ -25,7 +27,8 @@ impl Default for Sizes {
     fn default() -> Self {
         Self {
             hasher: Default::default(),
-            guesses: (0..4096).map(|_| UNKNOWN.into()).collect(),
+            guesses: (0..GUESSES).map(|_| UNKNOWN.into()).collect(),
+            has_seen_entry: (0..GUESSES).map(|_| false.into()).collect(),
         }
     }
 }
@@ -39,13 +42,36 @@ impl Sizes {
         self.guesses[hint.0].load(Relaxed)
     }
 
-    /// A guess rises at once, and falls by a quarter for each smaller entry.
+    /// A guess rises at once, and falls by a quarter for each smaller entry. A miss lowers it only
+    /// until an entry has been seen.
     pub fn learn(&self, hint: SizeHint, entries: usize, largest: usize) {
+        let has_seen_entry = &self.has_seen_entry[hint.0];
+        match (largest, has_seen_entry.load(Relaxed)) {
+            (0, true) => return,
+            (1.., false) => has_seen_entry.store(true, Relaxed),
+            _ => {}
+        }
         let old = self.guess(hint);
         let fallen = (0..entries.min(32)).fold(old, |guess, _| guess - guess / 4);
         let new = fallen.max(largest).max(LEAST);
         if new != old {
             self.guesses[hint.0].store(new, Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn misses_say_nothing_once_an_entry_has_been_seen() {
+        let sizes = Sizes::default();
+        let hint = sizes.hint("report");
+        sizes.learn(hint, 32, 0);
+        assert_eq!(sizes.guess(hint), LEAST);
+        sizes.learn(hint, 1, 500_000);
+        sizes.learn(hint, 32, 0);
+        assert_eq!(sizes.guess(hint), 500_000);
     }
 }

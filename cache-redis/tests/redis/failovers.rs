@@ -303,3 +303,18 @@ async fn without_a_replication_id_a_restart_still_brings_nothing_back() {
         1
     );
 }
+
+#[tokio::test]
+async fn an_old_primary_that_still_takes_writes_shows_nothing() {
+    let (old, db) = (Server::with("replica-read-only no"), Db::default());
+    let (new, proxy) = (old.replica(), Proxy::to(old.port()));
+    let app = App::start(patient(&proxy.url()), &db).await;
+    app.warm(Tiers::L2, 1).await;
+    proxy.cut();
+    old.hand_over_to(&new);
+    // An invalidation that the failover held up.
+    db.update(1);
+    old.run(&["DEL", "shop:{shop}:tag:row:1"]);
+    let app = App::start(patient(&new.url()), &db).await;
+    assert_eq!(app.get(Tiers::L2, 1).await, 1);
+}
