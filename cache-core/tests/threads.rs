@@ -217,6 +217,31 @@ fn no_entry_is_lost_or_hidden_while_the_table_resizes() {
     assert!(cache.stats().entries > 3000);
 }
 
+/// A table splits only once, so each round has a new one that is about to.
+#[test]
+fn no_invalidation_is_lost_while_the_table_splits() {
+    let instance = Instance::for_test();
+    let _entered = instance.enter();
+    for round in 0..40 {
+        let builder = Builder::new(format!("split{round}"), HOUR);
+        let cache: Cache<(u64, u32), u32> = builder.build().unwrap();
+        for row in 0..1800 {
+            let key = (0, row);
+            cache.get_or_load(&key, async || 0).now_or_never().unwrap();
+        }
+        race(&instance, async |mut rng| {
+            let owner = rng.u64(1..);
+            for row in 0..300 {
+                let key = (owner, row);
+                cache.get_or_load(&key, async || 0).await;
+                cache.invalidate(&key).await.unwrap();
+                assert_eq!(cache.get_or_load(&key, async || 1).await, 1);
+                assert_eq!(cache.get_or_load(&key, async || 2).await, 1);
+            }
+        });
+    }
+}
+
 #[test]
 fn threads_share_one_load_of_each_key() {
     let instance = Instance::for_test();
