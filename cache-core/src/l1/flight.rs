@@ -54,8 +54,6 @@ pub(crate) struct Answer {
     pub node: Option<Arc<Node>>,
     /// Whether the flight waited for a load, here or on another instance.
     pub was_loaded: bool,
-    /// Whether the flight read the value from L2, or held a lease there.
-    pub used_l2: bool,
 }
 
 impl From<Entry> for Answer {
@@ -69,7 +67,6 @@ impl From<Entry> for Answer {
             loaded_at: life.loaded_at,
             node,
             was_loaded: false,
-            used_l2: false,
         }
     }
 }

@@ -94,7 +94,7 @@ impl Read {
         in_l1.or_else(|| {
             let flight = slot
                 .flight()
-                .filter(|flight| l1.is_current(flight) && self.may_use_l2_of(flight))?;
+                .filter(|flight| l1.is_current(flight) && self.is_recent_enough(flight))?;
             let old = flight.old.lock().clone().or_else(|| slot.old.clone())?;
             let is_valid = old.node.iter().all(|node| node.is_valid(&cache.trust));
             (is_valid && options.may_stand_in(&old.life, now)).then_some(old)

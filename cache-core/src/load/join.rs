@@ -39,7 +39,7 @@ impl Read {
     pub(super) async fn confirm_older_flights(&mut self) {
         let (cache, options) = (self.cache.clone(), &self.cache.config.options);
         let needs_the_log = |slot: &Slot| match &slot.state {
-            State::Waiting(flight) if !self.may_use_l2_of(flight) => {
+            State::Waiting(flight) if !self.is_recent_enough(flight) => {
                 !options.stale_if_error.is_zero() || !flight.reads_l2.load(Relaxed)
             }
             _ => false,
@@ -136,7 +136,8 @@ impl Read {
     }
 
     fn may_take(&self, flight: &Flight, answer: &Answer) -> bool {
-        self.was_valid_at_start(&answer.node) && (!answer.used_l2 || self.may_use_l2_of(flight))
+        let has_no_l2 = self.cache.client().is_none();
+        self.was_valid_at_start(&answer.node) && (has_no_l2 || self.is_recent_enough(flight))
     }
 
     /// A flight learns what its result depends on only as it goes. So it may turn out that an
@@ -147,8 +148,8 @@ impl Read {
     }
 
     /// With `tiers = l2` a call sees every invalidation that has returned, and what an older flight
-    /// learnt from L2 may be from before one.
-    pub(super) fn may_use_l2_of(&self, flight: &Flight) -> bool {
+    /// learnt, from L2 or from the origin, may be from before one.
+    pub(super) fn is_recent_enough(&self, flight: &Flight) -> bool {
         self.cache.config.options.use_l1 || flight.born > self.began || self.has_heard_log
     }
 }

@@ -218,7 +218,6 @@ impl Slot {
             cache.backoff.forget(self.key.hash);
         }
         let answer = Answer {
-            used_l2: true,
             was_loaded: fresh == Outcome::Coalesced,
             ..entry.clone().into()
         };

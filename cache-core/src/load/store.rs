@@ -80,7 +80,6 @@ impl Read {
                 loaded_at: now,
                 node: ran.node.clone(),
                 was_loaded: true,
-                used_l2: false,
             };
             let state = mem::replace(&mut slot.state, State::Done(Ok(answer.clone())));
             if is_doubtful && is_merged && !slot.is_guest {
@@ -105,10 +104,7 @@ impl Read {
             });
             let result = match is_doubtful {
                 true => FlightResult::Unshared,
-                false => FlightResult::Value(Answer {
-                    used_l2: lease.is_some(),
-                    ..answer
-                }),
+                false => FlightResult::Value(Answer { ..answer }),
             };
             let old_expires = slot.old.take().map(|old| old.life.expires);
             loads.push(Loaded {

@@ -170,3 +170,22 @@ async fn with_l2_alone_a_call_takes_nothing_from_a_flight_older_than_an_invalida
         assert_eq!(later, Some(7));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_l2_alone_a_cut_off_call_takes_nothing_from_an_older_load() {
+    rows! {
+        remote(ttl = 600, tiers = l2, tags = ["row:{id}"]);
+    }
+    let (db, a, b) = pair().await;
+    db.state().delay = Some(ms(500));
+    a.set_wire(Wire::Silent);
+    tokio::time::sleep(ms(3000)).await;
+    let write_then_read = async {
+        db.set(1, 7);
+        b.run(cache_core::invalidate_tag("row:1")).await.unwrap();
+        let (one, other) = tokio::join!(a.run(remote(&db, 1)), a.run(remote(&db, 1)));
+        [one.unwrap(), other.unwrap()]
+    };
+    let (_, later) = tokio::join!(a.run(remote(&db, 1)), after(ms(400), write_then_read));
+    assert_eq!((later, db.loads()), ([Some(7); 2], 2));
+}
