@@ -104,7 +104,7 @@ impl Read {
             });
             let result = match is_doubtful {
                 true => FlightResult::Unshared,
-                false => FlightResult::Value(Answer { ..answer }),
+                false => FlightResult::Value(answer),
             };
             let old_expires = slot.old.take().map(|old| old.life.expires);
             loads.push(Loaded {
