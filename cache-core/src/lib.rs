@@ -44,6 +44,8 @@ mod api;
 
 mod load;
 
+mod remote;
+
 mod invalidate;
 
 mod l1;

@@ -16,7 +16,7 @@ use crate::{
 /// A script with this many takes about a millisecond.
 const RENEWALS_PER_SCRIPT: usize = 250;
 
-// What `claim.lua` returns, other than a count of failures.
+// What `claim.lua` returns, unless the lease is busy.
 const GRANTED: i64 = -1;
 const CHANGED: i64 = -2;
 const OTHER_VERSIONS: i64 = -3;
@@ -124,16 +124,20 @@ impl Namespace {
             let reply = reply?;
             let history = reply.history;
             let stamp = stamp(tokens, history, log_end.epoch);
-            Ok(match reply.parse()? {
-                GRANTED => Claimed::Granted {
+            Ok(match reply.value {
+                redis::Value::Int(GRANTED) => Claimed::Granted {
                     stamp,
                     history,
                     log_end,
                 },
-                CHANGED => Claimed::Changed,
-                failures => Claimed::Busy {
-                    failures: failures.try_into().unwrap_or(u32::MAX),
-                },
+                redis::Value::Int(CHANGED) => Claimed::Changed,
+                busy => {
+                    let (failures, holder) = parse::<(i64, String)>(busy)?;
+                    Claimed::Busy {
+                        failures: failures.try_into().unwrap_or(u32::MAX),
+                        holder: holder.parse().unwrap_or_default(),
+                    }
+                }
             })
         });
         answers.collect()

@@ -55,6 +55,8 @@ pub enum Claimed {
     Busy {
         /// The lease's count of failed loads.
         failures: u32,
+        /// Of the holders whose lock has not ended, the token that was granted first.
+        holder: u64,
     },
     /// The entry is not the one that was seen: read it again.
     Changed,

@@ -10,6 +10,7 @@ use crate::{
     invalidate::{Follower, Invalidation, Invalidator, Outbox},
     l1::{L1, Memory, Tags},
     l2::{Address, Client, Leases, Target},
+    remote::Remote,
     stats::Counters,
 };
 
@@ -37,15 +38,13 @@ pub(crate) struct AnyCache {
     pub(super) dependencies: Arc<Dependencies>,
     pub(super) outbox: Arc<Outbox>,
     pub(super) follower: Arc<Follower>,
-    pub(super) leases: Arc<Leases>,
+    pub(super) remote: Remote,
     pub(super) unfinished: Arc<Unfinished>,
     pub(super) backoff: Arc<Backoff>,
     pub(super) limiter: Option<Arc<Limiter>>,
     pub(super) windows: Windows,
     /// Its key comes out differently behind a call, so all its loads run in a caller's place.
     pub(super) loads_in_place: AtomicBool,
-    /// Some value of it had dependencies, so reads of L2 ask for the log's end too.
-    pub(super) has_dependencies: AtomicBool,
 }
 
 /// How invalidations and L2 know one key.
@@ -81,14 +80,13 @@ impl AnyCache {
             follower: invalidator.follower.clone(),
             windows: Windows::default(),
             loads_in_place: AtomicBool::new(false),
-            has_dependencies: AtomicBool::new(false),
+            remote: Remote::new(&l1, &invalidator, &leases, &clock),
             config,
             l1,
             invalidator,
             clock,
             random,
             counters,
-            leases,
             unfinished,
         }
     }

@@ -12,7 +12,7 @@ use crate::{
     base::clock::Time,
     dependencies::{Leader, Node},
     l1::{Answer, Flight, FlightResult, KeyLock, Status, Waiters},
-    l2::Snapshot,
+    remote::Seen,
     stats::{Counter, Outcome},
 };
 
@@ -198,7 +198,7 @@ impl Caller<'_> {
                 needs_versions: false,
             },
             Some(address) if self.mode.replaces() && location.spelling_tag.is_none() => {
-                Step::Claim(address, Snapshot::default())
+                Step::Claim(address, Seen::default())
             }
             _ => Step::Load(None),
         };

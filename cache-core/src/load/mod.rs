@@ -26,7 +26,6 @@ mod replace;
 mod slot;
 mod store;
 mod turn;
-mod validate;
 mod window;
 
 pub use background::KeyCheck;

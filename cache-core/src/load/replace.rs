@@ -7,7 +7,8 @@ use crate::{
     base::key::AnyKey,
     dependencies::Node,
     invalidate::{HeldIntent, Invalidation},
-    l2::{Budget, Snapshot, Target},
+    l2::{Budget, Target},
+    remote::{Claimed, Seen, Wanted},
 };
 
 /// Keys whose old values must go. Those that are left when it is dropped are invalidated.
@@ -129,23 +130,37 @@ async fn retire_other_spellings(store: &mut Store) {
         entry.node = Some(node);
     }
     let is_sent = outgoing.send_within(store.budget).await.is_ok();
-    let Some(client) = cache.client().filter(|_| is_sent) else {
+    if !is_sent {
         return;
-    };
-    let nothing = Snapshot::default();
+    }
+    let nothing = Seen::default();
     let addresses = locations
         .iter()
         .filter_map(|location| location.address.as_ref());
-    let wanted: Vec<_> = addresses.map(|address| (address, &nothing, 0)).collect();
+    let wanted: Vec<_> = addresses
+        .map(|address| Wanted {
+            address,
+            seen: &nothing,
+            max_failures: 0,
+            seize: true,
+        })
+        .collect();
     if wanted.is_empty() {
         return;
     }
     let mut replies = cache
-        .claim(client, wanted, true, &mut store.budget)
+        .remote
+        .claim(&wanted, &mut store.budget)
         .await
         .into_iter();
     for (load, location) in store.loads.iter_mut().zip(&locations) {
-        load.lease = location.address.as_ref().and_then(|_| replies.next()?.1);
+        load.lease = location
+            .address
+            .as_ref()
+            .and_then(|_| match replies.next()? {
+                Claimed::Granted(lease) => Some(lease),
+                _ => None,
+            });
     }
     store
         .loads

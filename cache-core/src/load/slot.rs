@@ -10,7 +10,8 @@ use super::{
 use crate::{
     base::{clock::Time, key::AnyKey, value::SharedError},
     l1::{Answer, Entry, Flight, FlightResult, L1, Status},
-    l2::{Address, Lease, Snapshot},
+    l2::{Address, Lease},
+    remote::Seen,
     stats::Outcome,
 };
 
@@ -72,11 +73,11 @@ pub(super) enum State {
 pub(super) enum Step {
     Read {
         address: Arc<Address>,
-        /// The log could not vouch for the entry, so the read must fetch its versions.
+        /// The entry has changed since the last read, so this one must be current.
         needs_versions: bool,
     },
     /// With what the read found.
-    Claim(Arc<Address>, Snapshot),
+    Claim(Arc<Address>, Seen),
     Load(Option<Lease>),
 }
 

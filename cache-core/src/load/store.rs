@@ -1,10 +1,6 @@
 //! From the values that a load gave to the two tiers.
 
-use std::{
-    mem,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{mem, sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, OptionFuture};
 use smallvec::SmallVec;
@@ -18,16 +14,10 @@ use super::{
     slot::{FlightGuard, MOST_FAILURES, Slot, State, Step},
 };
 use crate::{
-    base::{
-        clock::{Time, next_in_order},
-        value::AnyValue,
-    },
+    base::{clock::Time, value::AnyValue},
     l1::{Answer, Entry, FlightResult},
-    l2::{self, Budget, Client, Lease, Operation, format},
+    l2::{Budget, Lease},
 };
-
-/// Each entry of a batch lists all that the run has read. This bounds the names in all those lists.
-const MOST_LISTED: usize = 100_000;
 
 /// One loaded key on its way to the tiers.
 pub(super) struct Loaded {
@@ -143,113 +133,23 @@ impl Read {
 
 impl Store {
     pub async fn store_in_l2(&mut self) {
-        let cache = self.cache.clone();
-        let Some(client) = cache.client() else { return };
+        let mut items = Vec::new();
+        let mut leased = Vec::new();
         for load in &mut self.loads {
-            // The lease fences out what Redis has acknowledged, but not what is in the outbox.
-            load.lease
-                .take_if(|lease| cache.outbox.covers(&lease.address));
-        }
-        let dependencies = match self.stamp_dependencies(client).await {
-            Ok(dependencies) => Some(dependencies),
-            Err(Unstamped::TooMany) => None,
-            Err(Unstamped::Unsure) => {
-                return self.loads.iter_mut().for_each(|load| load.lease = None);
-            }
-        };
-        let request = |Loaded { entry, lease, .. }: &Loaded| {
-            let lease = lease.as_ref()?;
-            Some(
-                lease.store(entry.as_ref().and_then(|Entry { value, life, .. }| {
-                    let (config, max_size) = (&cache.config, client.settings.max_value_size);
-                    let bytes = l2::entry::encode(
-                        config,
-                        &cache.counters,
-                        lease,
-                        (value, life),
-                        dependencies.as_ref()?,
-                        max_size,
-                    )?;
-                    Some((bytes, life.expires))
-                })),
-            )
-        };
-        let updates: Vec<_> = self.loads.iter().filter_map(request).collect();
-        if updates.is_empty() {
-            return;
-        }
-        let operation = Operation::new("store", &mut self.budget, &cache.counters);
-        let mut replies = client
-            .ask(operation, |limit| client.l2.update_leases(&updates, limit))
-            .await;
-        for load in &mut self.loads {
-            let Some(lease) = load.lease.take() else {
-                continue;
-            };
-            load.accepted = replies.next().flatten();
-            if load.accepted.is_some() {
-                lease.end();
+            if let Some(lease) = load.lease.take() {
+                items.push((lease, load.entry.clone()));
+                leased.push(load);
             }
         }
-    }
-
-    /// The list of what the body read, for its entries. The versions are read first, and then the
-    /// log up to that moment. An earlier invalidation has then marked the load, and a later one
-    /// deletes a version.
-    async fn stamp_dependencies(&mut self, client: &Client) -> Result<Vec<u8>, Unstamped> {
-        let cache = &self.cache;
-        let is_stored = |load: &Loaded| load.lease.is_some() && load.entry.is_some();
-        let Some(node) = self
-            .ran
-            .node
-            .as_ref()
-            .filter(|_| self.loads.iter().any(is_stored))
-        else {
-            return Ok(Vec::new());
-        };
-        cache.has_dependencies.store(true, Relaxed);
-        let is_clean = || {
-            node.is_valid(&cache.trust)
-                .then_some(())
-                .ok_or(Unstamped::Unsure)
-        };
-        let names = node.names();
-        is_clean()?;
-        let Some(names) = names else {
-            cache
-                .counters
-                .refuse("it has more than 1,000 dependencies and tags");
-            return Err(Unstamped::TooMany);
-        };
-        if names.len() * self.loads.iter().filter(|load| is_stored(load)).count() > MOST_LISTED {
-            cache
-                .counters
-                .refuse("its batch's ids times their dependencies are more than 100,000");
-            return Err(Unstamped::TooMany);
-        }
-        let (asked, keep) = (next_in_order(), Some(cache.config.options.longest_life()));
-        let request = async |limit| vec![client.l2.stamp(&names, keep, limit).await];
-        let operation = Operation::new("store", &mut self.budget, &cache.counters);
-        let stamped = client
-            .ask(operation, request)
-            .await
-            .next()
-            .flatten()
-            .ok_or(Unstamped::Unsure)?;
-        let is_heard = cache
-            .follower
-            .reach(stamped.log_end, asked, client, &mut self.budget)
+        let sources = self.ran.node.as_ref();
+        let results = self
+            .cache
+            .remote
+            .store(items, sources, &mut self.budget)
             .await;
-        let stamp = stamped
-            .stamp
-            .filter(|_| is_heard)
-            .ok_or(Unstamped::Unsure)?;
-        is_clean()?;
-        Ok(format::name_list(
-            stamp,
-            stamped.log_end,
-            names.iter().map(format::name),
-        ))
+        for (load, accepted) in leased.into_iter().zip(results) {
+            load.accepted = accepted;
+        }
     }
 
     fn finish(&mut self) {
@@ -296,13 +196,6 @@ impl Store {
         }
         wins
     }
-}
-
-/// Why a value with dependencies stays out of L2.
-enum Unstamped {
-    TooMany,
-    /// One was invalidated, or L2 could not show that none was.
-    Unsure,
 }
 
 impl Slot {

@@ -183,7 +183,13 @@ pub(super) async fn items_are_answered_in_order(client: Client) {
     for (n, at) in addresses.iter().enumerate() {
         let found = found[n].as_ref().unwrap();
         let (expected, entry) = match is_taken(n) {
-            true => (Claimed::Busy { failures: 0 }, ""),
+            true => (
+                Claimed::Busy {
+                    failures: 0,
+                    holder: 1,
+                },
+                "",
+            ),
             false => (
                 Claimed::Granted {
                     stamp: found.stamp.unwrap(),

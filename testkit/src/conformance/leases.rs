@@ -3,23 +3,22 @@
 use cache_core::l2::{Claim, Claimed, LEASE_LIFE, LeaseAction, Target};
 use tokio::time::sleep;
 
-use super::{Client, SHORT, address, any_address, claim, granted, store};
+use super::{Client, SHORT, address, any_address, busy, claim, granted, store};
 
-const BUSY: Claimed = Claimed::Busy { failures: 0 };
 const RENEW: LeaseAction = LeaseAction::Renew { lock: LEASE_LIFE };
 
 pub(super) async fn a_lease_keeps_others_out(client: Client) {
     // Tokens that a store would confuse if it kept them as floats.
     let (at, first, second) = (any_address(), u64::MAX, u64::MAX - 1);
     let stamp = granted(client.claim(&at, first).await);
-    assert_eq!(client.claim(&at, second).await, BUSY);
+    assert_eq!(client.claim(&at, second).await, busy(0, first));
     assert_eq!(granted(client.claim(&at, first).await), stamp);
     granted(client.claim(&address("f", "2", &["tag"]), second).await);
 
     assert!(client.update_leases(&at, first, LeaseAction::Release).await);
     assert!(!client.update_leases(&at, first, store(b"late")).await);
     granted(client.claim(&at, second).await);
-    assert_eq!(client.claim(&at, first).await, BUSY);
+    assert_eq!(client.claim(&at, first).await, busy(0, second));
 }
 
 pub(super) async fn a_stranger_changes_nothing(client: Client) {
@@ -36,7 +35,7 @@ pub(super) async fn a_stranger_changes_nothing(client: Client) {
     stranger_tries_all().await;
     granted(client.claim(&at, 1).await);
     stranger_tries_all().await;
-    assert_eq!(client.claim(&at, 2).await, BUSY);
+    assert_eq!(client.claim(&at, 2).await, busy(0, 1));
 }
 
 pub(super) async fn the_first_holder_to_store_wins(client: Client) {
@@ -84,7 +83,7 @@ pub(super) async fn seizing_throws_out_the_holders(client: Client) {
     };
     assert_eq!(granted(client.send(seize).await), stamp);
     assert!(!client.update_leases(&at, 1, store(b"late")).await);
-    assert_eq!(client.claim(&at, 3).await, BUSY);
+    assert_eq!(client.claim(&at, 3).await, busy(0, 2));
     assert!(client.update_leases(&at, 2, store(b"written")).await);
 }
 
@@ -110,7 +109,7 @@ pub(super) async fn failures_wear_out_patience(client: Client) {
     client.put(&at, b"old").await;
     for failures in 0..2 {
         granted(client.claim(&at, 1).await);
-        assert_eq!(client.claim(&at, 2).await, Claimed::Busy { failures });
+        assert_eq!(client.claim(&at, 2).await, busy(failures, 1));
         assert!(client.update_leases(&at, 1, LeaseAction::Fail).await);
         assert!(!client.update_leases(&at, 1, LeaseAction::Fail).await);
     }
@@ -122,7 +121,7 @@ pub(super) async fn failures_wear_out_patience(client: Client) {
     granted(client.claim(&at, 1).await);
     assert_eq!(
         client.claim(&at, 2).await,
-        BUSY,
+        busy(0, 1),
         "a store forgets the failures"
     );
 }
@@ -140,7 +139,7 @@ pub(super) async fn removing_fences_all_holders(client: Client) {
     assert!(!client.update_leases(&at, 1, store(b"late")).await);
     assert_eq!(client.read(&at).await.entry, b"");
     granted(client.claim(&at, 3).await);
-    assert_eq!(client.claim(&at, 4).await, Claimed::Busy { failures: 1 });
+    assert_eq!(client.claim(&at, 4).await, busy(1, 3));
 }
 
 pub(super) async fn an_ended_lock_still_fences(client: Client) {
@@ -148,7 +147,7 @@ pub(super) async fn an_ended_lock_still_fences(client: Client) {
     granted(client.claim_with(&at, 1, |claim| claim.lock = SHORT).await);
     sleep(2 * SHORT).await;
     assert!(client.update_leases(&at, 1, RENEW).await);
-    assert_eq!(client.claim(&at, 2).await, BUSY);
+    assert_eq!(client.claim(&at, 2).await, busy(0, 1));
 
     assert!(
         client
@@ -169,7 +168,22 @@ pub(super) async fn a_lease_lasts_only_if_renewed(client: Client) {
         sleep(LEASE_LIFE / 10).await;
         assert!(client.update_leases(&renewed, 1, RENEW).await);
     }
-    assert_eq!(client.claim(&renewed, 2).await, BUSY);
+    assert_eq!(client.claim(&renewed, 2).await, busy(0, 1));
     assert!(!client.update_leases(&left, 1, store(b"late")).await);
     granted(client.claim(&left, 2).await);
+}
+
+pub(super) async fn the_first_holder_with_a_lock_is_named(client: Client) {
+    let at = any_address();
+    for token in [5, 9, 2] {
+        granted(
+            client
+                .claim_with(&at, token, |claim| claim.max_failures = 0)
+                .await,
+        );
+        sleep(SHORT).await;
+    }
+    assert_eq!(client.claim(&at, 1).await, busy(0, 5));
+    assert!(client.update_leases(&at, 5, LeaseAction::Release).await);
+    assert_eq!(client.claim(&at, 1).await, busy(0, 9));
 }

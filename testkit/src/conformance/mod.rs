@@ -43,6 +43,7 @@ pub async fn check(connect: impl AsyncFn(&str) -> Arc<dyn L2>) {
         }
         leases::{
             a_lease_keeps_others_out,
+            the_first_holder_with_a_lock_is_named,
             a_stranger_changes_nothing,
             the_first_holder_to_store_wins,
             a_changed_entry_must_be_read_again,
@@ -171,6 +172,10 @@ fn store(entry: &[u8]) -> LeaseAction {
         entry: entry.to_vec(),
         expires_after: LONG,
     }
+}
+
+fn busy(failures: u32, holder: u64) -> Claimed {
+    Claimed::Busy { failures, holder }
 }
 
 #[track_caller]

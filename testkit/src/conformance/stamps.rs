@@ -104,7 +104,10 @@ pub(super) async fn an_unchecked_read_leads_to_a_claim(client: Client) {
         let stamp = granted(client.send(claim(&at, &seen, 1)).await);
         assert_eq!(
             client.send(claim(&at, &seen, 2)).await,
-            Claimed::Busy { failures: 0 }
+            Claimed::Busy {
+                failures: 0,
+                holder: 1
+            }
         );
         assert!(client.update_leases(&at, 1, store(b"value")).await);
         let checked = client.read(&at).await;

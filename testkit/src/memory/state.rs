@@ -150,14 +150,16 @@ impl State {
                 stamp,
                 ..Lease::default()
             });
-        let mut others = lease
-            .holders
-            .iter()
-            .filter(|(token, _)| **token != claim.token);
-        let is_locked = others.any(|(_, other)| other.locked_until > now);
-        if is_locked && lease.failures < claim.max_failures && !self.has(Flaw::NoLock) {
+        let others = lease.holders.iter();
+        let locking =
+            others.filter(|(token, other)| **token != claim.token && other.locked_until > now);
+        if let Some((&holder, _)) = locking.min_by_key(|(_, other)| other.granted)
+            && lease.failures < claim.max_failures
+            && !self.has(Flaw::NoLock)
+        {
             return Claimed::Busy {
                 failures: lease.failures,
+                holder,
             };
         }
         let holder = Holder {

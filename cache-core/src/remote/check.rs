@@ -8,7 +8,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use futures_util::future::join_all;
 
-use super::cache::AnyCache;
+use super::cache::Remote;
 use crate::{
     base::clock::Time,
     dependencies::Node,
@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The replies to one read of L2.
-pub(super) struct Found<'a> {
+pub(super) struct Replies<'a> {
     pub check: Check,
     pub sent: Time,
     pub addresses: &'a [Arc<Address>],
@@ -46,29 +46,11 @@ struct Dependencies<'a> {
     entries: usize,
 }
 
-impl AnyCache {
-    pub(super) fn check_for_read(&self, client: &Client, needs_versions: bool) -> Check {
-        let may_vouch = || {
-            self.config.options.use_l1
-                && self.follower.is_following()
-                && self.l1.is_within_lag(Time(0), self.clock.now())
-        };
-        if self.has_dependencies.load(Relaxed) {
-            Check::VersionsAndLog
-        } else if !needs_versions && client.l2.is_sharded() && may_vouch() {
-            // All versions are on one shard, which would otherwise take part in every read.
-            Check::Nothing
-        } else {
-            Check::Versions
-        }
-    }
-}
-
-impl Found<'_> {
+impl Replies<'_> {
     /// One for each of `seen`.
     pub async fn validate(
         &self,
-        cache: &AnyCache,
+        cache: &Remote,
         client: &Client,
         budget: &mut Budget,
     ) -> Vec<Validity> {
@@ -77,7 +59,7 @@ impl Found<'_> {
         for (address, seen) in self.addresses.iter().zip(&self.seen) {
             let opened = seen
                 .as_ref()
-                .and_then(|seen| Some((l2::entry::open(&cache.config, address, seen)?, seen)));
+                .and_then(|seen| Some((l2::entry::open(&cache.l1.config, address, seen)?, seen)));
             entries.push(opened.ok_or(Validity::Invalid).and_then(|(stored, seen)| {
                 self.check_own_names(cache, &stored, seen)?;
                 let place = stored
@@ -99,19 +81,19 @@ impl Found<'_> {
             .iter()
             .for_each(|list| list.node.share_among(list.entries));
         let known_good = match self.check {
-            Check::Nothing => self.sent.min(cache.trust.last_heard()),
+            Check::Nothing => self.sent.min(cache.invalidator.trust.last_heard()),
             _ => self.sent,
         };
         let decode = |(stored, seen, place): (Stored<'_>, &Snapshot, Option<usize>)| {
             let list = place.map(|place| &lists[place]);
             // The node is marked if an invalidation arrived meanwhile.
             let is_valid = |list: &Dependencies<'_>| {
-                list.is_valid == Some(true) && list.node.is_valid(&cache.trust)
+                list.is_valid == Some(true) && list.node.is_valid(&cache.invalidator.trust)
             };
             list.is_none_or(is_valid).then_some(())?;
             let (value, life) = l2::entry::decode(
-                &cache.config,
-                &cache.counters,
+                &cache.l1.config,
+                &cache.l1.counters,
                 &stored,
                 seen,
                 self.sent,
@@ -133,7 +115,7 @@ impl Found<'_> {
 
     fn check_own_names(
         &self,
-        cache: &AnyCache,
+        cache: &Remote,
         stored: &Stored<'_>,
         seen: &Snapshot,
     ) -> Result<(), Validity> {
@@ -148,6 +130,7 @@ impl Found<'_> {
             .filter(|_| seen.history == stored.header.history);
         let names = names.ok_or(Validity::Invalid)?;
         match cache
+            .invalidator
             .dependencies
             .history
             .is_any_logged_after(&names, stored.own.position)
@@ -163,7 +146,7 @@ impl Found<'_> {
 fn place_of<'a>(
     list: NameList<'a>,
     log_end: Option<Position>,
-    cache: &AnyCache,
+    cache: &Remote,
     lists: &mut Vec<Dependencies<'a>>,
 ) -> Option<usize> {
     if let Some(place) = lists.iter().rposition(|known| known.list == list) {
@@ -176,12 +159,13 @@ fn place_of<'a>(
     // outbox or has moved on from there to the history.
     names
         .iter()
-        .for_each(|name| node.depend_on(&cache.node(name)));
-    let has_heard_all = log_end.is_some_and(|end| cache.follower.has_reached(end));
-    let is_valid = match cache.outbox.has_any(&names) {
+        .for_each(|name| node.depend_on(&cache.invalidator.dependencies.node(name)));
+    let has_heard_all = log_end.is_some_and(|end| cache.invalidator.follower.has_reached(end));
+    let is_valid = match cache.invalidator.outbox.has_any(&names) {
         true => Some(false),
         false => {
             let is_invalidated = cache
+                .invalidator
                 .dependencies
                 .history
                 .is_any_logged_after(&names, list.position);
@@ -202,7 +186,7 @@ fn place_of<'a>(
 
 async fn read_versions(
     lists: &mut [Dependencies<'_>],
-    cache: &AnyCache,
+    cache: &Remote,
     client: &Client,
     budget: &mut Budget,
 ) {
@@ -218,7 +202,7 @@ async fn read_versions(
         )
     };
     let replies = client
-        .ask(Operation::new("read", budget, &cache.counters), request)
+        .ask(Operation::new("read", budget, &cache.l1.counters), request)
         .await;
     for (list, reply) in open.into_iter().zip(replies) {
         list.is_valid = reply.map(|stamped| stamped.stamp == Some(list.list.stamp));

@@ -1,0 +1,138 @@
+//! A cache's way to L2, and its claims of leases.
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use crate::{
+    base::clock::{Clock, next_in_order},
+    invalidate::Invalidator,
+    l1::L1,
+    l2::{self, Address, Budget, Claim, Client, Lease, Leases, Operation, Position, Snapshot},
+};
+
+/// One cache's entries in L2.
+pub(crate) struct Remote {
+    pub(super) l1: Arc<L1>,
+    pub(super) invalidator: Arc<Invalidator>,
+    pub(super) clock: Clock,
+    leases: Arc<Leases>,
+    /// Some value of it had dependencies, so reads ask for the log's end too.
+    pub(super) has_dependencies: AtomicBool,
+}
+
+/// What a read saw at an address, so that a claim can notice a change.
+#[derive(Default)]
+pub(crate) struct Seen(Snapshot);
+
+/// A lease to ask for. [`Claim`] explains the fields.
+pub(crate) struct Wanted<'a> {
+    pub address: &'a Arc<Address>,
+    pub seen: &'a Seen,
+    pub max_failures: u32,
+    pub seize: bool,
+}
+
+pub(crate) enum Claimed {
+    Granted(Lease),
+    /// Someone else is loading. `holder` changes when the lease changes hands.
+    Busy {
+        failures: u32,
+        #[allow(dead_code)]
+        holder: u64,
+    },
+    /// The entry is not the one that was seen.
+    Changed,
+    Unanswered,
+}
+
+impl Seen {
+    pub(super) fn of(mut snapshot: Snapshot) -> Self {
+        snapshot.entry.truncate(Claim::HEAD);
+        snapshot.entry.shrink_to_fit();
+        Self(snapshot)
+    }
+}
+
+impl Remote {
+    pub fn new(
+        l1: &Arc<L1>,
+        invalidator: &Arc<Invalidator>,
+        leases: &Arc<Leases>,
+        clock: &Clock,
+    ) -> Self {
+        Self {
+            l1: l1.clone(),
+            invalidator: invalidator.clone(),
+            clock: clock.clone(),
+            leases: leases.clone(),
+            has_dependencies: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn client(&self) -> Option<&Client> {
+        self.invalidator.client().map(|client| &**client)
+    }
+
+    /// Asks for leases, and answers each in order. A round in which all are busy costs no budget.
+    pub async fn claim(&self, wanted: &[Wanted<'_>], budget: &mut Budget) -> Vec<Claimed> {
+        let Some(client) = self.client().filter(|_| !wanted.is_empty()) else {
+            return wanted.iter().map(|_| Claimed::Unanswered).collect();
+        };
+        let options = &self.l1.config.options;
+        let mut claims = Vec::with_capacity(wanted.len());
+        let mut leases = Vec::with_capacity(wanted.len());
+        for one in wanted {
+            let (mut claim, lease) =
+                self.leases
+                    .claim(options, one.address, &one.seen.0, one.seize);
+            claim.max_failures = one.max_failures;
+            claims.push(claim);
+            leases.push(lease);
+        }
+
+        let budget_before = *budget;
+        let asked = next_in_order();
+        let operation = Operation::new("claim", budget, &self.l1.counters);
+        let mut replies = client
+            .ask(operation, |limit| client.l2.claim(&claims, limit))
+            .await;
+        let mut answers = Vec::with_capacity(leases.len());
+        let mut log_end = None::<Position>;
+        for lease in leases {
+            let reply = replies.next().flatten();
+            if let Some(l2::Claimed::Granted { log_end: end, .. }) = reply
+                && log_end.is_none_or(|latest| latest.index <= end.index)
+            {
+                log_end = Some(end);
+            }
+            answers.push(match (lease.answered(reply), reply) {
+                (Some(lease), _) => Claimed::Granted(lease),
+                (_, Some(l2::Claimed::Busy { failures, holder })) => {
+                    Claimed::Busy { failures, holder }
+                }
+                (_, Some(l2::Claimed::Changed)) => Claimed::Changed,
+                _ => Claimed::Unanswered,
+            });
+        }
+        if (answers.iter()).all(|answer| matches!(answer, Claimed::Busy { .. })) {
+            // Waiting for another instance's load is not the store's fault.
+            *budget = budget_before;
+        }
+
+        // A lease is kept only if the log is heard up to its grant. Otherwise:
+        // 1. Another instance invalidates an inner value, and its call returns.
+        // 2. This lease is granted, under the new versions.
+        // 3. The body reads the inner value from L1, perhaps in a task that nothing tracks.
+        // 4. The result is stored, and no later invalidation covers it.
+        let follower = &self.invalidator.follower;
+        if let Some(end) = log_end
+            && !follower.reach(end, asked, client, budget).await
+        {
+            for answer in &mut answers {
+                if matches!(answer, Claimed::Granted(_)) {
+                    *answer = Claimed::Unanswered;
+                }
+            }
+        }
+        answers
+    }
+}

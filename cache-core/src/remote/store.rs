@@ -1,0 +1,143 @@
+//! Stores loaded values in L2.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use super::cache::Remote;
+use crate::{
+    base::clock::next_in_order,
+    dependencies::Node,
+    l1::Entry,
+    l2::{self, Budget, Client, Lease, LeaseUpdate, Operation, format},
+};
+
+/// Each entry of a batch lists all that the run has read. This bounds the names in all those lists.
+const MOST_LISTED: usize = 100_000;
+
+/// Why a value with dependencies stays out of L2.
+enum Unstamped {
+    TooMany,
+    /// One was invalidated, or L2 could not show that none was.
+    Unsure,
+}
+
+impl Remote {
+    /// Stores each entry under its lease, or removes the old one if there is no new one. `sources`
+    /// is what the load read. Says for each whether L2 accepted it, or `None` if L2 did not answer
+    /// or was not asked.
+    pub async fn store(
+        &self,
+        items: Vec<(Lease, Option<Entry>)>,
+        sources: Option<&Arc<Node>>,
+        budget: &mut Budget,
+    ) -> Vec<Option<bool>> {
+        let mut results = vec![None; items.len()];
+        let Some(client) = self.client() else {
+            return results;
+        };
+        let mut sendable = Vec::with_capacity(items.len());
+        let mut entries = 0;
+        for (place, (lease, entry)) in items.into_iter().enumerate() {
+            // The lease fences out what L2 has acknowledged, but not what is in the outbox.
+            if !self.invalidator.outbox.covers(&lease.address) {
+                entries += usize::from(entry.is_some());
+                sendable.push((place, lease, entry));
+            }
+        }
+        if sendable.is_empty() {
+            return results;
+        }
+
+        let stamped = match sources {
+            Some(node) if entries > 0 => self.stamp(client, node, entries, budget).await,
+            _ => Ok(Vec::new()),
+        };
+        let dependencies = match stamped {
+            Ok(dependencies) => Some(dependencies),
+            Err(Unstamped::TooMany) => None,
+            Err(Unstamped::Unsure) => return results,
+        };
+        let mut updates = Vec::with_capacity(sendable.len());
+        for (_, lease, entry) in &sendable {
+            updates.push(match (entry, &dependencies) {
+                (Some(entry), Some(dependencies)) => {
+                    self.update(client, lease, entry, dependencies)
+                }
+                _ => lease.store(None),
+            });
+        }
+
+        let operation = Operation::new("store", budget, &self.l1.counters);
+        let replies = client
+            .ask(operation, |limit| client.l2.update_leases(&updates, limit))
+            .await;
+        for ((place, lease, _), accepted) in sendable.into_iter().zip(replies) {
+            results[place] = accepted;
+            if accepted.is_some() {
+                lease.end();
+            }
+        }
+        results
+    }
+
+    /// The request that stores `entry`, or removes the old one if `entry` can't go to L2.
+    fn update(
+        &self,
+        client: &Client,
+        lease: &Lease,
+        entry: &Entry,
+        dependencies: &[u8],
+    ) -> LeaseUpdate {
+        let bytes = l2::entry::encode(
+            &self.l1.config,
+            &self.l1.counters,
+            lease,
+            (&entry.value, &entry.life),
+            dependencies,
+            client.settings.max_value_size,
+        );
+        lease.store(bytes.map(|bytes| (bytes, entry.life.expires)))
+    }
+
+    /// The list of what a load read, for its entries. The versions are read first, and then the
+    /// log up to that moment. An earlier invalidation has then marked `sources`, and a later one
+    /// deletes a version.
+    async fn stamp(
+        &self,
+        client: &Client,
+        sources: &Arc<Node>,
+        entries: usize,
+        budget: &mut Budget,
+    ) -> Result<Vec<u8>, Unstamped> {
+        let counters = &self.l1.counters;
+        let trust = &self.invalidator.trust;
+        self.has_dependencies.store(true, Relaxed);
+        let names = sources.names();
+        if !sources.is_valid(trust) {
+            return Err(Unstamped::Unsure);
+        }
+        let Some(names) = names else {
+            counters.refuse("it has more than 1,000 dependencies and tags");
+            return Err(Unstamped::TooMany);
+        };
+        if names.len() * entries > MOST_LISTED {
+            counters.refuse("its batch's ids times their dependencies are more than 100,000");
+            return Err(Unstamped::TooMany);
+        }
+
+        let asked = next_in_order();
+        let keep = Some(self.l1.config.options.longest_life());
+        let request = async |limit| vec![client.l2.stamp(&names, keep, limit).await];
+        let operation = Operation::new("store", budget, counters);
+        let Some(Some(stamped)) = client.ask(operation, request).await.next() else {
+            return Err(Unstamped::Unsure);
+        };
+        let follower = &self.invalidator.follower;
+        let is_heard = follower.reach(stamped.log_end, asked, client, budget).await;
+        if !is_heard || !sources.is_valid(trust) {
+            return Err(Unstamped::Unsure);
+        }
+        let stamp = stamped.stamp.ok_or(Unstamped::Unsure)?;
+        let names = names.iter().map(format::name);
+        Ok(format::name_list(stamp, stamped.log_end, names))
+    }
+}
