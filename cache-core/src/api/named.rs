@@ -1,6 +1,6 @@
 //! Reaches a cache by its name alone.
 
-use std::{fmt, hash::Hash, sync::Arc};
+use std::{any::type_name, fmt, hash::Hash, sync::Arc};
 
 use serde::Serialize;
 
@@ -57,7 +57,9 @@ impl Named {
         keys: impl IntoIterator<Item: Serialize + Hash>,
     ) -> Result<Reach, Error> {
         let mut all = Keys::new(self);
-        keys.into_iter().for_each(|key| all.add(&key));
+        for key in keys {
+            all.add(&key);
+        }
         all.send().await
     }
 
@@ -103,44 +105,49 @@ impl<'a> Keys<'a> {
     }
 
     fn add<Q: ?Sized + Serialize + Hash>(&mut self, key: &Q) {
-        let (name, json) = (
-            &self.named.name,
-            serde_json::to_string(key).unwrap_or_default(),
-        );
+        let name = &self.named.name;
+        let json = serde_json::to_string(key).unwrap_or_default();
         let id = entry_id(name, &json);
+        self.add_id(id.clone());
+
+        // The cache's own key type knows best which keys are equal: `key` may be its text.
+        let parsed = self.caches.iter().find_map(|cache| {
+            let key = cache.config.parse_key(&json)?;
+            Some((cache.config.clone(), key))
+        });
+        if let Some((config, key)) = parsed {
+            let own_id = config.names.id_under(name, &key);
+            if own_id != id {
+                self.add_id(own_id);
+            }
+            if let Some(tag) = config.names.spelling_tag_under(name, &key) {
+                self.invalidation.add_tag(tag);
+            }
+            return;
+        }
+        self.has_misfit |= !self.caches.is_empty();
+        let ask = || has_one_spelling(type_name::<Q>());
+        if !*self.has_one_spelling.get_or_insert_with(ask) {
+            let tag = spelling_tag(name, stable_digest(key));
+            self.invalidation.add_tag(tag);
+        }
+    }
+
+    fn add_id(&mut self, id: String) {
         // The tag reaches a generic function's instantiations.
         self.invalidation.add_tag(id.clone());
         self.invalidation.add(Target::Key(id));
-
-        // The cache's own key type knows best which keys are equal: `key` may be its text.
-        let parsed = self
-            .caches
-            .iter()
-            .find_map(|cache| Some((cache, cache.config.parse_key(&json)?)));
-        self.has_misfit |= parsed.is_none() && !self.caches.is_empty();
-        let tag = match parsed {
-            Some((cache, key)) => cache.config.names.spelling_tag_under(name, &key),
-            None if *self
-                .has_one_spelling
-                .get_or_insert_with(|| has_one_spelling(std::any::type_name::<Q>())) =>
-            {
-                None
-            }
-            None => Some(spelling_tag(name, stable_digest(key))),
-        };
-        tag.into_iter()
-            .for_each(|tag| self.invalidation.add_tag(tag));
     }
 
     async fn send(self) -> Result<Reach, Error> {
         let Named { invalidator, name } = self.named;
         let sent = invalidator.invalidate(self.invalidation).send().await;
-        match self.has_misfit {
-            true => Err(Error::invalid(format_args!(
+        if self.has_misfit {
+            return Err(Error::invalid(format_args!(
                 "the key is not of the key type of cache `{name}`"
-            ))),
-            false => sent,
+            )));
         }
+        sent
     }
 }
 

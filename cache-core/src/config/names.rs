@@ -1,6 +1,9 @@
 //! What a cache and its entries are called in Redis, in the log and in metrics.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    borrow::Cow,
+    sync::{Arc, OnceLock},
+};
 
 use crate::base::key::{AnyKey, bounded, entry_id, escape_name, spelling_tag};
 
@@ -15,9 +18,15 @@ pub(crate) struct Names {
     pub source: NameSource,
     /// Another function has the same names, so this one stays out of L2.
     pub is_ambiguous: bool,
-    /// Learnt from the first key, since it depends on the type alone.
-    pub(crate) keys_have_one_spelling: OnceLock<bool>,
-    pub(crate) keys_are_few_integers: OnceLock<bool>,
+    key_type: KeyType,
+}
+
+/// What depends on the keys' type alone, and so is learnt from the first key.
+#[derive(Clone, Default)]
+struct KeyType {
+    has_one_spelling: OnceLock<bool>,
+    is_plain: OnceLock<bool>,
+    is_few_integers: OnceLock<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,13 +60,17 @@ impl Names {
             label: label.into(),
             source,
             is_ambiguous: false,
-            keys_have_one_spelling: OnceLock::new(),
-            keys_are_few_integers: OnceLock::new(),
+            key_type: KeyType::default(),
         }
     }
 
     pub fn id(&self, key: &AnyKey) -> String {
-        entry_id(&self.entries, &key.json())
+        self.id_under(&self.entries, key)
+    }
+
+    pub fn id_under(&self, name: &str, key: &AnyKey) -> String {
+        let canonical = self.canonical(key);
+        entry_id(name, &canonical.as_deref().unwrap_or(key).json())
     }
 
     /// The tag that reaches the entries of all keys equal to this one, if the id can't.
@@ -66,22 +79,39 @@ impl Names {
     }
 
     pub fn spelling_tag_under(&self, name: &str, key: &AnyKey) -> Option<String> {
-        let is_needless = self
-            .keys_have_one_spelling
-            .get_or_init(|| key.has_one_spelling());
-        (!is_needless).then(|| spelling_tag(name, key.stable_digest()))
+        match self.canonical(key) {
+            Some(_) => None,
+            None => Some(spelling_tag(name, key.stable_digest())),
+        }
+    }
+
+    /// The one key whose JSON is the id of all keys equal to this one, if they share an id.
+    ///
+    /// A type that is seen to have several spellings keeps an id for each, and a spelling tag.
+    /// Whoever lacks the type can't find its canonical key, but can find those.
+    fn canonical<'a>(&self, key: &'a AnyKey) -> Option<Cow<'a, AnyKey>> {
+        let key_type = &self.key_type;
+        if *key_type
+            .has_one_spelling
+            .get_or_init(|| key.has_one_spelling())
+        {
+            return Some(Cow::Borrowed(key));
+        }
+        if key_type.is_plain.get() == Some(&false) {
+            return None;
+        }
+        // This comes first, so that no keys are made up for a type that can't be plain.
+        let canonical = key.canonical()?;
+        let is_plain = *key_type.is_plain.get_or_init(|| key.has_plain_type());
+        is_plain.then_some(Cow::Owned(canonical))
     }
 
     pub(super) fn of_key(&self, key: &AnyKey, tags: Vec<String>, in_l2: bool) -> KeyNames {
         let mut tags: Vec<_> = tags.into_iter().map(bounded).collect();
         let is_one_of_several =
             self.source == NameSource::Attribute && self.entries != self.function;
-        let is_few_integers = || {
-            *self
-                .keys_are_few_integers
-                .get_or_init(|| key.is_few_integers())
-        };
-        if !in_l2 && !is_one_of_several && is_few_integers() {
+        let is_few_integers = &self.key_type.is_few_integers;
+        if !in_l2 && !is_one_of_several && *is_few_integers.get_or_init(|| key.is_few_integers()) {
             return KeyNames {
                 id: String::new(),
                 tags,
@@ -90,16 +120,33 @@ impl Names {
                 is_recoverable: true,
             };
         }
-        let text = key.text();
+        let canonical = self.canonical(key);
+        let text = canonical.as_deref().unwrap_or(key).text();
+        let id = text.id(&self.entries);
         if is_one_of_several {
             // Whoever invalidates by name can't list the instantiations.
             tags.push(bounded(text.id(&self.function)));
             tags.extend(self.spelling_tag_under(&self.function, key));
         }
+        let mut shared_tag = None;
+        match &canonical {
+            None => shared_tag = Some(spelling_tag(&self.entries, key.stable_digest())),
+            // The made-up keys missed this spelling. Whoever lacks the type sends one of these.
+            Some(Cow::Owned(_)) if key.json() != text.json => {
+                let name = if is_one_of_several {
+                    &self.function
+                } else {
+                    &self.entries
+                };
+                tags.push(bounded(entry_id(name, &key.json())));
+                tags.push(spelling_tag(name, key.stable_digest()));
+            }
+            Some(_) => {}
+        }
         KeyNames {
-            id: text.id(&self.entries),
+            id,
             tags,
-            spelling_tag: self.spelling_tag(key),
+            spelling_tag: shared_tag,
             is_exact: text.is_exact,
             is_recoverable: text.is_recoverable(),
         }

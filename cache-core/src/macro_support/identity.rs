@@ -90,10 +90,9 @@ impl Registration {
         } else {
             NameSource::Path
         };
-        Names {
-            is_ambiguous: self.is_ambiguous,
-            ..Names::new(&self.name, self.instantiation.as_deref(), source)
-        }
+        let mut names = Names::new(&self.name, self.instantiation.as_deref(), source);
+        names.is_ambiguous = self.is_ambiguous;
+        names
     }
 }
 

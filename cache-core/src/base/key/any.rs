@@ -1,10 +1,24 @@
+//! A key without its type.
+
 use std::{
     any::{Any, type_name},
     hash::{Hash, Hasher},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
 
-use super::{Key, KeyText, has_one_spelling, spelling::is_few_integers, stable_digest};
+use super::{
+    forms::Key,
+    hashed::Hashed,
+    samples::Sample,
+    source::{Reader, Source, Unfit},
+    spelling::{has_one_spelling, is_few_integers, stable_digest},
+    text::KeyText,
+};
+
+/// How many made-up keys a type is tried with, and how many of them it must take.
+const SAMPLES: u64 = 512;
+const FEWEST_SAMPLES: u64 = 64;
 
 /// A key without its type, so that everything after an L1 miss is compiled once.
 #[derive(Clone)]
@@ -19,6 +33,9 @@ trait Erased: Any + Send + Sync {
     fn text(&self) -> KeyText;
     fn type_name(&self) -> &'static str;
     fn stable_digest(&self) -> u64;
+    fn feed(&self, hashed: &mut Hashed);
+    /// Another key of the same type.
+    fn make(&self, source: &mut dyn Source) -> Result<Arc<dyn Erased>, Unfit>;
 }
 
 impl<K: Key> Erased for K {
@@ -37,6 +54,39 @@ impl<K: Key> Erased for K {
     fn stable_digest(&self) -> u64 {
         stable_digest(self)
     }
+    fn feed(&self, hashed: &mut Hashed) {
+        self.hash(hashed);
+    }
+    fn make(&self, source: &mut dyn Source) -> Result<Arc<dyn Erased>, Unfit> {
+        Ok(Arc::new(K::deserialize(Reader(source))?))
+    }
+}
+
+fn canonical(key: &dyn Erased) -> Option<Arc<dyn Erased>> {
+    let mut hashed = Hashed::default();
+    key.feed(&mut hashed);
+    let canonical = key.make(&mut hashed).ok()?;
+    key.equals(&*canonical as &dyn Any).then_some(canonical)
+}
+
+fn samples_are_canonical(key: &dyn Erased) -> bool {
+    let mut taken = 0;
+    for number in 0..SAMPLES {
+        let sample = match key.make(&mut Sample::new(number)) {
+            Ok(sample) => sample,
+            Err(Unfit::Integer) => continue,
+            // The text that it does take may have several spellings.
+            Err(Unfit::Other) => return false,
+        };
+        let Some(canonical) = canonical(&*sample) else {
+            return false;
+        };
+        if canonical.json() != sample.json() {
+            return false;
+        }
+        taken += 1;
+    }
+    taken >= FEWEST_SAMPLES
 }
 
 impl AnyKey {
@@ -64,6 +114,23 @@ impl AnyKey {
 
     pub fn has_one_spelling(&self) -> bool {
         has_one_spelling(self.key.type_name())
+    }
+
+    /// The equal key that is read back from what this one feeds to `Hash`, if there is one.
+    ///
+    /// Equal keys feed the same. So either all of them get the same key here, or none gets any.
+    pub fn canonical(&self) -> Option<Self> {
+        let key = catch_unwind(AssertUnwindSafe(|| canonical(&*self.key))).ok()??;
+        Some(Self {
+            hash: self.hash,
+            key,
+        })
+    }
+
+    /// Whether the type behaves as one with a derived `Hash` and plain fields does: each of many
+    /// made-up keys is written as its [canonical](Self::canonical) key is.
+    pub fn has_plain_type(&self) -> bool {
+        catch_unwind(AssertUnwindSafe(|| samples_are_canonical(&*self.key))).unwrap_or(false)
     }
 
     pub fn is_few_integers(&self) -> bool {

@@ -4,6 +4,8 @@ use std::hash::{Hash, Hasher};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::text::bounded;
+
 /// Whether equal values of the named type are known to serialise equally: it is made of integers, text
 /// and the containers of `core` and `alloc`. Any other type may have an `Eq` of its own.
 pub(crate) fn has_one_spelling(type_name: &str) -> bool {
@@ -31,7 +33,7 @@ fn paths(type_name: &str) -> impl Iterator<Item = &str> {
 /// The tag that all spellings of a key share in the cache with this escaped name. `Hash` agrees
 /// with `Eq`, so a digest of it will do.
 pub(crate) fn spelling_tag(name: &str, digest: u64) -> String {
-    super::bounded(format!("{name}(#{digest:016x})"))
+    bounded(format!("{name}(#{digest:016x})"))
 }
 
 /// The same in every process.

@@ -2,13 +2,13 @@
 
 use sha2::{Digest, Sha256};
 
-use super::Key;
+use super::forms::Key;
 
 const LONGEST: usize = 200;
 
 /// A key as JSON.
 pub(crate) struct KeyText {
-    json: String,
+    pub json: String,
     /// The text decodes to this very key, so no other key has it.
     pub is_exact: bool,
 }
