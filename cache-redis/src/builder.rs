@@ -8,7 +8,7 @@ use cache_core::{
 use crate::{
     keys::Keys,
     namespace::Namespace,
-    net::{Certificates, Context, Deployment, Fault, Provider, Router},
+    net::{Certificates, Context, Credentials, Deployment, Fault, Provider, Router},
     store::Store,
     upkeep,
 };
@@ -40,7 +40,7 @@ pub struct Builder {
     settings: Settings,
     replica_lag: Option<Duration>,
     tls: Certificates,
-    credentials: Option<Provider>,
+    credentials: Option<Provider<Credentials>>,
 }
 
 impl Builder {
@@ -94,7 +94,8 @@ impl Builder {
     ///
     /// It is called on the cache's own thread for each new connection, which is every few seconds.
     /// So it must not block, and should reuse a token while that is valid. Its error is logged, and
-    /// counts as Redis being unreachable.
+    /// counts as Redis being unreachable. A call may take up to a minute. While it takes over half
+    /// a second, new connections use the answer before it.
     ///
     /// ```no_run
     /// # async fn current_token() -> std::io::Result<String> { Ok(String::new()) }
@@ -136,8 +137,8 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// A malformed URL or setting, refused credentials or certificates, a server that refuses
-    /// a command which invalidations need, or a second `install`.
+    /// A malformed URL or setting, refused credentials or certificates, a server that is older
+    /// than Redis 6.2 or refuses a command which invalidations need, or a second `install`.
     /// An unreachable Redis is no error: the cache runs on L1 and keeps trying.
     pub async fn install(self) -> Result<(), Error> {
         let instance = cache_core::Instance::current();

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use redis::{Pipeline, Value};
+use cache_core::Error;
+use redis::{Pipeline, ServerError, Value};
 
 use crate::{
     namespace::Namespace,
@@ -26,6 +27,7 @@ const FOR_INVALIDATIONS: &[&str] = &[
 const FOR_ENTRIES: &[&str] = &[
     "PEXPIRE A 10000",
     "DEL A B",
+    "SET A 1 PXAT 1",
     "SET A 1 PX 10000",
     "GET A",
     "MGET A",
@@ -47,8 +49,50 @@ pub struct Refusal {
     pub command: &'static str,
     /// It names the command.
     pub fault: Fault,
-    /// The server can't carry invalidations until it is set up differently.
+    pub is_for_invalidations: bool,
+    /// The cache can't work on this server until it is set up differently.
     pub is_fatal: bool,
+}
+
+impl Refusal {
+    /// An error that is not about the command in particular is returned as a fault.
+    fn new(
+        line: &'static str,
+        is_for_invalidations: bool,
+        error: &ServerError,
+    ) -> Result<Self, Fault> {
+        let fault = Fault::of_reply(error);
+        if !fault.is_refusal() {
+            return Err(fault);
+        }
+        let command = line.split(' ').next().unwrap_or_default();
+        let is_too_old = line.contains("PXAT") && error.details() == Some("syntax error");
+        let message = if is_too_old {
+            "the server is older than Redis 6.2, so SET has no PXAT".into()
+        } else {
+            format!("{command} fails: {fault}")
+        };
+        Ok(Self {
+            #[cfg(feature = "cli")]
+            command,
+            fault: Fault::new(fault.kind, message),
+            is_for_invalidations,
+            is_fatal: is_too_old || is_for_invalidations && fault.kind != Kind::Unwritable,
+        })
+    }
+
+    /// For one that is fatal.
+    pub fn into_error(self) -> Error {
+        let work = if self.is_for_invalidations {
+            "carry invalidations"
+        } else {
+            "store entries"
+        };
+        Error::invalid(format_args!(
+            "this Redis can't {work}, since {}",
+            self.fault
+        ))
+    }
 }
 
 impl Namespace {
@@ -64,7 +108,8 @@ impl Namespace {
 
     /// It also finds out how the server groups keys.
     pub async fn refusals(&self, node: &Arc<Node>, peer: &mut Peer) -> Result<Vec<Refusal>, Fault> {
-        let (keys, token) = (&self.keys, format_token(new_token()));
+        let keys = &self.keys;
+        let token = format_token(new_token());
         let is_here = |id: &String| {
             self.router
                 .node(keys.entry(id).slot)
@@ -107,20 +152,10 @@ impl Namespace {
 
         let mut refusals = Vec::new();
         for (index, (line, reply)) in lines().zip(replies).enumerate() {
-            let Value::ServerError(error) = reply else {
-                continue;
-            };
-            let fault = Fault::of_reply(&error);
-            if !fault.is_refusal() {
-                return Err(fault);
+            if let Value::ServerError(error) = reply {
+                let is_for_invalidations = index < FOR_INVALIDATIONS.len();
+                refusals.push(Refusal::new(line, is_for_invalidations, &error)?);
             }
-            let command = line.split(' ').next().unwrap_or_default();
-            refusals.push(Refusal {
-                #[cfg(feature = "cli")]
-                command,
-                is_fatal: index < FOR_INVALIDATIONS.len() && fault.kind != Kind::Unwritable,
-                fault: Fault::new(fault.kind, format_args!("{command} fails: {fault}")),
-            });
         }
         Ok(refusals)
     }

@@ -20,12 +20,7 @@ pub async fn start(namespace: Arc<Namespace>) -> Result<(), Error> {
     let mut is_tested = false;
     if let Ok(node) = router.node(slot) {
         match namespace.self_test(&node, &mut Peer::default()).await {
-            Ok(Some(refusal)) if refusal.is_fatal => {
-                return Err(Error::invalid(format_args!(
-                    "this Redis can't carry invalidations, since {}",
-                    refusal.fault
-                )));
-            }
+            Ok(Some(refusal)) if refusal.is_fatal => return Err(refusal.into_error()),
             Ok(refusal) => {
                 refusal.inspect(|refusal| node.status.note_refusal(&refusal.fault));
                 is_tested = true;

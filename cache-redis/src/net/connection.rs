@@ -5,16 +5,12 @@
 //! had nothing to read.
 
 use std::{
-    future::poll_fn,
     pin::{Pin, pin},
     sync::{Arc, atomic::Ordering::Relaxed},
-    task::{Context, Poll},
     time::Duration,
 };
 
-use redis::Value;
 use tokio::{
-    runtime::Handle,
     sync::mpsc,
     time::{Instant, Sleep, sleep},
 };
@@ -23,7 +19,7 @@ use super::{
     deadline::TIMER_SLACK,
     fault::{Fault, Kind},
     identity::Identity,
-    queue::{Job, Queue},
+    queue::{Job, Pace, Queue},
     socket::Socket,
     status::Status,
 };
@@ -33,7 +29,6 @@ use crate::scripts;
 const TICK: Duration = Duration::from_millis(10);
 /// Firewalls forget idle connections without closing them.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
-
 /// A server may close a connection that is idle for a second.
 const MAY_BE_CLOSED_AFTER: Duration = Duration::from_millis(500);
 
@@ -41,12 +36,10 @@ const MAY_BE_CLOSED_AFTER: Duration = Duration::from_millis(500);
 pub struct Connection(mpsc::UnboundedSender<Vec<Job>>);
 
 impl Connection {
-    pub fn open(status: &Arc<Status>) -> (Self, impl FnOnce(&Handle) + use<>) {
+    /// Also returns its task, for the caller to spawn.
+    pub fn open(status: Arc<Status>) -> (Self, impl Future<Output = ()>) {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let status = Arc::clone(status);
-        (Self(sender), move |runtime: &Handle| {
-            _ = runtime.spawn(run(status, inbox))
-        })
+        (Self(sender), run(status, inbox))
     }
 
     pub fn is_open(&self) -> bool {
@@ -59,218 +52,219 @@ impl Connection {
     }
 }
 
-struct Task {
-    status: Arc<Status>,
+struct Task<'a> {
+    status: &'a Status,
     inbox: mpsc::UnboundedReceiver<Vec<Job>>,
-    arrivals: Vec<Vec<Job>>,
     queue: Queue,
     timer: Pin<Box<Sleep>>,
-    silent_since: Instant,
-    is_connected: bool,
     /// It takes no more jobs.
     is_closing: bool,
 }
 
 async fn run(status: Arc<Status>, inbox: mpsc::UnboundedReceiver<Vec<Job>>) {
     let mut task = Task {
-        status,
+        status: &status,
         inbox,
-        arrivals: Vec::new(),
         queue: Queue::default(),
         timer: Box::pin(sleep(TICK)),
-        silent_since: Instant::now(),
-        is_connected: false,
         is_closing: false,
     };
-    let Err(fault) = task.serve().await else {
-        return;
+    let generation = status.generation();
+    let fault = match task.connect().await {
+        Ok((socket, identity)) => match task.serve(socket, identity, generation).await {
+            Ok(()) => return,
+            Err(fault) if fault.kind == Kind::Dropped => {
+                status.raise_doubt();
+                // The server may have died, and the next heartbeat may be seconds away.
+                status.wake_monitor.notify_one();
+                return task.abandon(&fault);
+            }
+            Err(fault) => fault,
+        },
+        Err(fault) => fault,
     };
-    if task.is_connected && fault.kind == Kind::Dropped {
-        task.status.raise_doubt();
-        // The server may have died, and the next heartbeat may be seconds away.
-        task.status.wake_monitor.notify_one();
-    } else if fault.kind != Kind::Unsent && !task.is_closing {
-        task.status.fail(&fault);
+    if fault.kind != Kind::Unsent && !task.is_closing {
+        status.fail(&fault);
     }
-    task.close();
-    task.queue.fail_in_flight(&fault);
+    task.abandon(&fault);
 }
 
-impl Task {
-    async fn serve(&mut self) -> Result<(), Fault> {
-        let status = Arc::clone(&self.status);
-        let generation = status.generation();
-        // An outage does not end the attempt: to a distant server, it takes more than one budget.
-        let mut greeting = pin!(greet(&status));
-        let (mut socket, identity) = poll_fn(|cx| {
-            self.take_jobs(cx);
-            match greeting.as_mut().poll(cx) {
-                Poll::Pending => self.poll_timer(cx, None),
-                greeted => greeted,
+impl Task<'_> {
+    /// Jobs may run out of time meanwhile. That does not end the attempt: to a distant server, it
+    /// takes more than one budget.
+    async fn connect(&mut self) -> Result<(Socket, Identity), Fault> {
+        let status = self.status;
+        let mut greeting = pin!(greet(status));
+        let mut arrivals = Vec::new();
+        let mut silent_since = Instant::now();
+        loop {
+            tokio::select! {
+                biased;
+                _ = self.inbox.recv_many(&mut arrivals, usize::MAX), if !self.is_closing => {
+                    self.enqueue(&mut arrivals);
+                }
+                greeted = &mut greeting => return greeted,
+                () = &mut self.timer => {
+                    let due = self.timer.deadline();
+                    let overslept = due.elapsed();
+                    if overslept > TIMER_SLACK {
+                        // Connecting takes several turns of the runtime, so a late turn is not the
+                        // server's silence. The monitor has a runtime of its own.
+                        silent_since = Instant::now().min(silent_since + overslept);
+                        status.wake_monitor.notify_one();
+                    }
+                    self.end_overdue(silent_since);
+                    if due - silent_since > status.context.background_timeout() {
+                        return Err(status.endpoint.connect_timeout());
+                    }
+                }
             }
-        })
-        .await?;
-        let generation = match identity.is_primary {
-            true => status
-                .learn(identity, generation)
-                .ok_or_else(Fault::unsent)?,
-            false if status.context.is_cluster.load(Relaxed) => generation,
-            false => return Err(Fault::demoted()),
-        };
+        }
+    }
+
+    /// `generation` is the one in which the socket was opened.
+    async fn serve(
+        &mut self,
+        mut socket: Socket,
+        identity: Identity,
+        mut generation: u64,
+    ) -> Result<(), Fault> {
+        let status = self.status;
+        if identity.is_primary {
+            let learned = status.learn(identity, generation);
+            generation = learned.ok_or_else(Fault::unsent)?;
+        } else if !status.context.is_cluster.load(Relaxed) {
+            return Err(Fault::demoted());
+        }
         let mut resets = status.resets.subscribe();
         if status.generation() != generation {
             return Err(Fault::unsent());
         }
-        self.is_connected = true;
 
-        let (mut reset, mut replies) = (pin!(resets.changed()), Vec::new());
-        poll_fn(|cx| {
-            if !self.is_closing && reset.as_mut().poll(cx).is_ready() {
-                self.close();
-            }
-            self.take_jobs(cx);
-            self.transfer(cx, &mut socket, identity.id, &mut replies)?;
-            let timer = self.poll_timer(cx, Some(&mut socket));
-            match self.is_closing && !self.queue.has_callers() {
-                true => Poll::Ready(Ok(())),
-                false => timer,
-            }
-        })
-        .await
-    }
-
-    fn take_jobs(&mut self, cx: &mut Context<'_>) {
-        // All at once: each poll that is ready uses up some of the task's turn.
-        while !self.is_closing
-            && let Poll::Ready(count) =
-                self.inbox
-                    .poll_recv_many(cx, &mut self.arrivals, usize::MAX)
-        {
-            if count == 0 {
-                return self.close();
-            }
-            let now = Instant::now();
-            let soonest = self
-                .arrivals
-                .iter()
-                .flatten()
-                .map(|job| job.limit)
-                .fold(TICK, Duration::min);
-            if self.timer.deadline() > now + soonest {
-                self.timer.as_mut().reset(now + soonest);
-            }
-            self.arrivals
-                .drain(..)
-                .flatten()
-                .for_each(|job| self.queue.push(job, now));
-            self.arrivals.shrink_to(64);
-        }
-    }
-
-    /// Sends and receives until the socket has nothing more to read.
-    fn transfer(
-        &mut self,
-        cx: &mut Context<'_>,
-        socket: &mut Socket,
-        server: u64,
-        replies: &mut Vec<Value>,
-    ) -> Result<(), Fault> {
-        let sizes = &self.status.context.sizes;
-        loop {
-            let (was_idle, written) = (self.queue.oldest().is_none(), socket.total_written);
-            let now = Instant::now();
-            if was_idle && now - self.silent_since > MAY_BE_CLOSED_AFTER {
-                self.queue.ping_before_unrepeatable(socket, now);
-            }
-            self.queue.admit(socket, sizes, now);
-            let oldest_end = self.queue.oldest().map(|(_, end)| end);
-            let read = socket.poll(cx, replies);
-            // The server can't answer a large command before it has all of it.
-            let has_asked =
-                oldest_end.is_some_and(|end| was_idle || written < end.min(socket.total_written));
-            if read.is_ready() || has_asked {
-                self.silent_since = Instant::now();
-            }
-            for reply in replies.drain(..) {
-                self.queue.answer(reply, server, sizes)?;
-            }
-            let Poll::Ready(read) = read else {
-                return Ok(());
-            };
-            read?;
-            self.status.note_answer(self.silent_since);
-        }
-    }
-
-    /// Is ready only if the connection must be given up.
-    fn poll_timer<T>(
-        &mut self,
-        cx: &mut Context<'_>,
-        mut socket: Option<&mut Socket>,
-    ) -> Poll<Result<T, Fault>> {
-        while self.timer.as_mut().poll(cx).is_ready() {
-            let (due, now) = (self.timer.deadline(), Instant::now());
-            let pause = match &mut socket {
-                Some(socket) if self.queue.is_empty() => {
-                    self.queue.shrink();
-                    if due >= self.silent_since + KEEP_ALIVE {
-                        self.queue.send_own("PING", socket, now);
-                        self.silent_since = now;
-                        cx.waker().wake_by_ref();
-                        TICK
-                    } else {
-                        KEEP_ALIVE
-                    }
+        let mut reset = pin!(resets.changed());
+        let mut arrivals = Vec::new();
+        let mut replies = Vec::new();
+        while !self.is_closing || self.queue.has_callers() {
+            self.admit(&mut socket);
+            // The timer comes last, so that it sees all that the socket had to read.
+            tokio::select! {
+                biased;
+                _ = &mut reset, if !self.is_closing => self.close(),
+                _ = self.inbox.recv_many(&mut arrivals, usize::MAX), if !self.is_closing => {
+                    self.enqueue(&mut arrivals);
                 }
-                _ => self.enforce_limits(due, now)?,
-            };
-            self.timer.as_mut().reset(now + pause);
+                received = socket.receive(&mut replies) => {
+                    for reply in replies.drain(..) {
+                        self.queue.answer(reply, identity.id, &status.context.sizes);
+                    }
+                    received?;
+                    status.note_answer(Instant::now());
+                }
+                () = &mut self.timer => self.check_on(&mut socket)?,
+            }
         }
-        Poll::Pending
+        Ok(())
     }
 
-    /// Ends the jobs that were out of time at `due`. Returns how long to wait for the next look.
-    fn enforce_limits(&mut self, due: Instant, now: Instant) -> Result<Duration, Fault> {
-        let (status, context) = (&self.status, &self.status.context);
-        let overslept = now - due;
-        if !self.is_connected && overslept > TIMER_SLACK {
-            // Connecting takes several turns of the runtime. The monitor has one of its own.
-            self.silent_since = now.min(self.silent_since + overslept);
-            status.wake_monitor.notify_one();
+    /// No arrivals mean that the [`Connection`] was dropped.
+    fn enqueue(&mut self, arrivals: &mut Vec<Vec<Job>>) {
+        if arrivals.is_empty() {
+            return self.close();
         }
-        let silence = due - self.silent_since;
-        context.note_silence(silence, now);
-        // A fresh heartbeat tells a slow server from a backlog, and from one dead connection.
-        let in_flight_for = self.queue.oldest().map_or(silence, |(sent, _)| now - sent);
-        if in_flight_for > context.budget / 4 {
-            status.wake_monitor.notify_one();
+        let now = Instant::now();
+        let mut next_check = now + TICK;
+        for job in arrivals.drain(..).flatten() {
+            next_check = next_check.min(now + job.limit);
+            self.queue.push(job, now);
+        }
+        arrivals.shrink_to(64);
+        if next_check < self.timer.deadline() {
+            self.timer.as_mut().reset(next_check);
+        }
+    }
+
+    fn admit(&mut self, socket: &mut Socket) {
+        if !self.queue.has_waiting() {
+            return;
+        }
+        let now = Instant::now();
+        let is_idle = self.queue.oldest_sent_at().is_none();
+        if is_idle
+            && now - socket.silent_since(false) > MAY_BE_CLOSED_AFTER
+            && self.queue.has_unrepeatable()
+        {
+            self.queue.ping(socket, now);
+        }
+        self.queue.admit(socket, &self.status.context.sizes, now);
+    }
+
+    /// Runs when the timer has fired, and sets it again. Fails if the socket must be given up.
+    fn check_on(&mut self, socket: &mut Socket) -> Result<(), Fault> {
+        let context = &self.status.context;
+        let silent_since = socket.silent_since(self.queue.is_oldest_large());
+        let silence = self.timer.deadline() - silent_since;
+
+        if self.queue.oldest_sent_at().is_none() {
+            self.queue.shrink();
+            let now = Instant::now();
+            if silence >= KEEP_ALIVE {
+                self.queue.ping(socket, now);
+                self.timer.as_mut().reset(now + TICK);
+            } else {
+                self.timer.as_mut().reset(now + KEEP_ALIVE);
+            }
+            return Ok(());
         }
 
-        let (overdue, next) = self
-            .queue
-            .take_overdue(due, self.silent_since, status.latency());
-        let was_ample =
-            |(job, fault): &(Job, Fault)| fault.kind == Kind::Down && context.is_ample(job.limit);
-        let has_failed = !self.is_closing && overdue.iter().any(was_ample);
-        if has_failed && status.is_to_blame(self.silent_since, due) {
-            status.fail(&Fault::silence());
+        if let Some(read_at) = socket.read_at() {
+            self.status.note_answer(read_at);
         }
-        for (job, fault) in overdue {
-            context.note_silence(silence.max(job.limit.min(due - job.started)), now);
-            job.end(Err(fault));
-        }
+        let has_failed = self.end_overdue(silent_since);
         if silence > context.background_timeout() && !self.queue.has_callers() {
-            return Err(if self.is_connected {
-                Fault::new(Kind::Dropped, "a connection to Redis has gone silent")
-            } else {
-                status.endpoint.connect_timeout()
-            });
+            let message = "a connection to Redis has gone silent";
+            return Err(Fault::new(Kind::Dropped, message));
         }
-        if has_failed && self.is_connected && context.is_ample(silence) {
+        if has_failed && context.is_ample(silence) {
             // If the server is up, this connection alone has gone dead.
             self.close();
         }
-        Ok(next.map_or(TICK, |next| TICK.min(next - now)))
+        Ok(())
+    }
+
+    /// Ends the jobs that were out of time at the timer's deadline, and sets the timer again.
+    /// Returns whether one of them had given the server ample time.
+    fn end_overdue(&mut self, silent_since: Instant) -> bool {
+        let status = self.status;
+        let context = &status.context;
+        let due = self.timer.deadline();
+        let now = Instant::now();
+        let silence = due - silent_since;
+        context.note_silence(silence, now);
+        // A fresh heartbeat tells a slow server from a backlog, and from one dead connection.
+        let oldest_sent_at = self.queue.oldest_sent_at();
+        if oldest_sent_at.map_or(silence, |sent| now - sent) > context.budget / 4 {
+            status.wake_monitor.notify_one();
+        }
+
+        let pace = Pace {
+            now: due,
+            silent_since,
+            latency: status.latency(),
+        };
+        let (overdue, next) = self.queue.take_overdue(pace, now + TICK);
+        self.timer.as_mut().reset(next.max(now));
+        let was_ample =
+            |(job, fault): &(Job, Fault)| fault.kind == Kind::Down && context.is_ample(job.limit);
+        let has_failed = !self.is_closing && overdue.iter().any(was_ample);
+        if has_failed && status.is_to_blame(silent_since, due) {
+            status.fail(&Fault::silence());
+        }
+        for (job, fault) in overdue {
+            let waited = job.limit.min(due - job.started);
+            context.note_silence(silence.max(waited), now);
+            job.end(Err(fault));
+        }
+        has_failed
     }
 
     /// Gives back the jobs that were not sent, for another connection to take.
@@ -280,20 +274,27 @@ impl Task {
         let unsent = Fault::unsent();
         self.queue.fail_waiting(&unsent);
         while let Ok(jobs) = self.inbox.try_recv() {
-            jobs.into_iter()
-                .for_each(|job| job.end(Err(unsent.clone())));
+            for job in jobs {
+                job.end(Err(unsent.clone()));
+            }
         }
+    }
+
+    fn abandon(mut self, fault: &Fault) {
+        self.close();
+        self.queue.fail_in_flight(fault);
     }
 }
 
 async fn greet(status: &Status) -> Result<(Socket, Identity), Fault> {
-    let mut socket = Socket::open(&status.endpoint).await?;
+    let mut socket = status.endpoint.connect().await?;
     let mut commands = redis::pipe();
     for script in scripts::ALL {
         // If this is refused, a script's first use costs one more round trip.
         commands.cmd("SCRIPT").arg("LOAD").arg(script.source);
     }
     Identity::ask(&mut commands, true);
-    let identity = Identity::take(&mut socket.exchange(&commands).await?, true)?;
+    let mut replies = socket.exchange(&commands).await?;
+    let identity = Identity::take(&mut replies, true)?;
     Ok((socket, identity))
 }

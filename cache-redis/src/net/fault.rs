@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use cache_core::Error;
-use redis::{ServerError, Value};
+use redis::{ErrorKind, RedisConnectionInfo, RedisError, ServerError, Value};
 
 #[derive(Clone)]
 pub struct Fault {
@@ -34,6 +34,20 @@ pub enum Kind {
     /// Only this command failed.
     Refused,
 }
+
+/// What to do about a certificate that is not trusted.
+pub(super) const TRUST_ADVICE: &str = "give `tls_ca` the certificate of the authority that signed \
+    the server's, or the server's own if it is self-signed";
+
+/// Signs that `AUTH` will never take these credentials. Any other error may pass.
+const WRONG_LOGIN: &[&str] = &[
+    "wrongpass",
+    "invalid password",
+    "invalid username",
+    "without any password configured",
+    "no password is set",
+    "unknown command",
+];
 
 /// Signs in a server's error, and what they mean.
 #[rustfmt::skip]
@@ -79,38 +93,83 @@ impl Fault {
             "ERR" => error.details().unwrap_or_default(),
             code => code,
         };
-        let other = || {
-            Self::new(
-                Kind::Refused,
-                format_args!("Redis refused a command with {}", error.code()),
-            )
-        };
-        Self::by_sign(text).unwrap_or_else(other)
+        Self::by_sign(text).unwrap_or_else(|| {
+            let message = format_args!("Redis refused a command with {}", error.code());
+            Self::new(Kind::Refused, message)
+        })
     }
 
-    /// The refusal of an `AUTH`, or else of a `SELECT`.
-    pub(super) fn of_login(error: &ServerError, is_auth: bool) -> Self {
-        match Self::of_reply(error) {
-            fault if fault.kind != Kind::Refused => fault,
-            _ if is_auth => Self::new(Kind::Denied, "Redis refused the user name or password"),
-            _ => Self::new(Kind::Denied, "Redis refused the URL's database number"),
+    /// A server that turns a connection away says why before it is asked, and hangs up.
+    pub(super) fn of_first_bytes(bytes: &[u8]) -> Option<Self> {
+        if bytes.starts_with(b"-DENIED") {
+            let message =
+                "Redis is in protected mode, and lets in no other host: give it a password";
+            return Some(Self::new(Kind::Denied, message));
+        }
+        if bytes.starts_with(b"-ERR max number of clients") {
+            return Some(Self::new(Kind::Down, "Redis has too many clients"));
+        }
+        None
+    }
+
+    /// The failure of an `AUTH` or a `SELECT`.
+    pub(super) fn of_login(error: &RedisError, login: &RedisConnectionInfo) -> Self {
+        if matches!(error.kind(), ErrorKind::Io | ErrorKind::Parse) {
+            return Self::of_connection(error);
+        }
+        let code = error.code().unwrap_or_default();
+        let text = format!("{code} {}", error.detail().unwrap_or_default());
+        if let Some(fault) = Self::by_sign(&text)
+            && fault.kind != Kind::Refused
+        {
+            return fault;
+        }
+        if error.kind() != ErrorKind::AuthenticationFailed {
+            return Self::new(Kind::Denied, "Redis refused the URL's database number");
+        }
+        let text = text.to_ascii_lowercase();
+        if !WRONG_LOGIN.iter().any(|sign| text.contains(sign)) {
+            let message = format_args!("Redis could not check the login, and answered with {code}");
+            return Self::new(Kind::Down, message);
+        }
+        if login.password() == Some("") {
+            let message = "Redis refused a user name that has no password. A password alone \
+                needs a colon before it, as in redis://:password@host";
+            return Self::new(Kind::Denied, message);
+        }
+        Self::new(Kind::Denied, "Redis refused the user name or password")
+    }
+
+    /// The redis crate has given up a connection. Its own message may quote a reply.
+    pub(super) fn of_connection(error: &RedisError) -> Self {
+        match error.kind() {
+            ErrorKind::Parse => Self::new(
+                Kind::Dropped,
+                "Redis sent a broken reply, or the server is no Redis",
+            ),
+            _ => Self::closed(),
         }
     }
 
-    /// `kind` is for an error that says nothing more.
-    pub(super) fn of_io(error: &io::Error, kind: Kind) -> Self {
-        use io::ErrorKind::{ConnectionReset, InvalidData, UnexpectedEof};
-
-        if is_about_a_certificate(&error.to_string()) {
-            return Self::new(Kind::Denied, format_args!("TLS with Redis failed: {error}"));
+    /// The failure of a stream that was open, or of its TLS handshake.
+    pub(super) fn of_io(error: &io::Error) -> Self {
+        let text = error.to_string();
+        if text.contains("UnknownIssuer") || text.contains("CaUsedAsEndEntity") {
+            let message = format_args!("TLS with Redis failed: {text}; {TRUST_ADVICE}");
+            return Self::new(Kind::Denied, message);
         }
-        let was_reached = matches!(error.kind(), ConnectionReset | InvalidData | UnexpectedEof);
-        let kind = if was_reached { Kind::Dropped } else { kind };
-        Self::new(kind, format_args!("can't reach Redis: {error}"))
+        if is_about_a_certificate(&text) {
+            return Self::new(Kind::Denied, format_args!("TLS with Redis failed: {text}"));
+        }
+        Self::new(Kind::Dropped, format_args!("can't reach Redis: {text}"))
     }
 
-    pub(super) fn not_redis() -> Self {
-        Self::new(Kind::Dropped, "the server's reply is not that of a Redis")
+    pub(super) fn unreachable(error: &io::Error) -> Self {
+        Self::new(Kind::Down, format_args!("can't reach Redis: {error}"))
+    }
+
+    pub(super) fn closed() -> Self {
+        Self::new(Kind::Dropped, "Redis closed the connection")
     }
 
     pub fn silence() -> Self {
@@ -154,12 +213,13 @@ impl Fault {
 }
 
 pub(super) fn fail_on_outage(reply: &Value) -> Result<(), Fault> {
-    match reply {
-        Value::ServerError(error) => Some(Fault::of_reply(error))
-            .filter(Fault::is_outage)
-            .map_or(Ok(()), Err),
-        _ => Ok(()),
+    if let Value::ServerError(error) = reply {
+        let fault = Fault::of_reply(error);
+        if fault.is_outage() {
+            return Err(fault);
+        }
     }
+    Ok(())
 }
 
 /// A server that does not know who signed a client's certificate sends one of the last two alerts.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use redis::ConnectionAddr;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -9,7 +10,7 @@ use tokio::{
 };
 
 use super::{
-    endpoint::{Address, Endpoint},
+    endpoint::Endpoint,
     fault::{Fault, Kind},
 };
 
@@ -40,29 +41,27 @@ pub async fn explain<T>(
 
 /// Greets the port in the other protocol, and returns a fault if it answers in that.
 async fn diagnose(endpoint: &Endpoint) -> Option<Fault> {
-    let Address::Tcp(host, port) = &endpoint.address else {
+    let ConnectionAddr::Tcp(host, port) = &endpoint.address else {
         return None;
     };
-    let (greeting, answers, message) = if endpoint.is_tls() {
-        (
-            &b"PING\r\n"[..],
-            &b"+-"[..],
-            "the port does not speak TLS: use redis:// instead of rediss://",
-        )
+    let first_byte_after = async |greeting: &[u8]| {
+        let asked = async {
+            let mut stream = TcpStream::connect((host.as_str(), *port)).await?;
+            stream.write_all(greeting).await?;
+            stream.read_u8().await
+        };
+        timeout(LIMIT, asked).await.ok()?.ok()
+    };
+    let message = if endpoint.is_tls() {
+        match first_byte_after(b"PING\r\n").await? {
+            b'+' | b'-' => "the port does not speak TLS: use redis:// instead of rediss://",
+            _ => return None,
+        }
     } else {
-        (
-            HELLO,
-            &[ALERT][..],
-            "the port speaks TLS: use rediss:// instead of redis://",
-        )
+        match first_byte_after(HELLO).await? {
+            ALERT => "the port speaks TLS: use rediss:// instead of redis://",
+            _ => return None,
+        }
     };
-    let first_byte = async {
-        let mut stream = TcpStream::connect((host.as_str(), *port)).await?;
-        stream.write_all(greeting).await?;
-        stream.read_u8().await
-    };
-    let first_byte = timeout(LIMIT, first_byte).await.ok()?.ok()?;
-    answers
-        .contains(&first_byte)
-        .then(|| Fault::new(Kind::Denied, message))
+    Some(Fault::new(Kind::Denied, message))
 }

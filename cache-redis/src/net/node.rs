@@ -39,15 +39,10 @@ impl Node {
     }
 
     pub(super) fn submit(&self, jobs: Vec<Job>) {
-        let refused = match self.status.availability() {
-            Ok(()) => self
-                .hand_over(jobs)
-                .err()
-                .map(|jobs| (jobs, Fault::unsent())),
-            Err(fault) => Some((jobs, fault)),
-        };
-        if let Some((jobs, fault)) = refused {
-            jobs.into_iter().for_each(|job| job.end(Err(fault.clone())));
+        if let Err(fault) = self.status.availability() {
+            refuse(jobs, &fault);
+        } else if let Err(jobs) = self.hand_over(jobs) {
+            refuse(jobs, &Fault::unsent());
         }
     }
 
@@ -58,11 +53,11 @@ impl Node {
         if let Some((_, connection)) = connections.iter().find(|(id, _)| *id == runtime.id()) {
             return connection.submit(jobs);
         }
-        let (connection, start) = Connection::open(&self.status);
+        let (connection, task) = Connection::open(Arc::clone(&self.status));
         let submitted = connection.submit(jobs);
         connections.push((runtime.id(), connection));
         drop(connections);
-        start(&runtime);
+        runtime.spawn(task);
         submitted
     }
 
@@ -86,6 +81,12 @@ impl Node {
             .query(&endpoint, &Replication::commands(), &self.status.context)
             .await?;
         Replication::parse(replies).ok_or_else(Fault::unexpected_reply)
+    }
+}
+
+fn refuse(jobs: Vec<Job>, fault: &Fault) {
+    for job in jobs {
+        job.end(Err(fault.clone()));
     }
 }
 

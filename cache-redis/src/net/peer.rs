@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use redis::{Pipeline, Value};
+use redis::{ConnectionAddr, Pipeline, Value};
 use tokio::time::timeout;
 
 use super::{
     context::Context,
-    endpoint::{Address, Endpoint},
+    endpoint::Endpoint,
     fault::{Fault, Kind},
     socket::Socket,
 };
 
 #[derive(Default)]
 pub struct Peer {
-    open: Option<(Address, Socket)>,
+    open: Option<(ConnectionAddr, Socket)>,
     /// The [`Status::generation`](super::status::Status::generation) that it was made in.
     pub(super) generation: u64,
 }
@@ -28,14 +28,10 @@ impl Peer {
         context: &Context,
         limit: Duration,
     ) -> Result<Vec<Value>, Fault> {
-        let mut socket = match self
-            .open
-            .take()
-            .filter(|(address, _)| *address == endpoint.address)
-        {
-            Some((_, socket)) => socket,
-            None => {
-                let opened = timeout(context.background_timeout(), Socket::open(endpoint)).await;
+        let mut socket = match self.open.take() {
+            Some((address, socket)) if address == endpoint.address => socket,
+            _ => {
+                let opened = timeout(context.background_timeout(), endpoint.connect()).await;
                 opened.map_err(|_| endpoint.connect_timeout())??
             }
         };
@@ -52,7 +48,8 @@ impl Peer {
         commands: &Pipeline,
         context: &Context,
     ) -> Result<Vec<Value>, Fault> {
-        let (was_open, limit) = (self.open.is_some(), context.background_timeout());
+        let was_open = self.open.is_some();
+        let limit = context.background_timeout();
         match self.ask(endpoint, commands, context, limit).await {
             Err(fault) if was_open && fault.kind == Kind::Dropped => {
                 self.ask(endpoint, commands, context, limit).await

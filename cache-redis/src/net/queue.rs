@@ -1,6 +1,6 @@
 //! The requests of one connection: those that wait their turn, and those that Redis owes a reply.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use cache_core::l2::MAX_QUEUE_TIME;
 use redis::Value;
@@ -9,7 +9,7 @@ use tokio::{sync::oneshot, time::Instant};
 use super::{
     fault::{Fault, Kind},
     request::{Answer, Request, parse},
-    sizes::{SizeHint, Sizes},
+    sizes::Sizes,
     socket::Socket,
 };
 
@@ -38,208 +38,274 @@ impl Job {
     }
 }
 
-#[derive(Default)]
-pub struct Queue {
-    /// By priority, each with the time at which it came.
-    waiting: [VecDeque<(Job, Instant)>; 4],
-    in_flight: VecDeque<Sent>,
-    weight: usize,
-    clock_asked: Option<Instant>,
-    /// The server's time in microseconds, and an instant before it was read.
-    clock: Option<(u64, Instant)>,
+/// What is known of the server's pace at one moment.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub now: Instant,
+    pub silent_since: Instant,
+    /// How long the server takes to answer a heartbeat.
+    pub latency: Duration,
+}
+
+impl Pace {
+    /// When a job that `came` to the queue runs out of time. Only silence counts against it, so a
+    /// backlog that keeps moving does not, unless the latency alone is over the limit.
+    fn due(self, came: Instant, limit: Duration) -> Instant {
+        if self.latency >= limit {
+            return came + limit;
+        }
+        self.silent_since.max(came) + limit
+    }
+}
+
+struct Queued {
+    job: Job,
+    came: Instant,
+}
+
+impl Queued {
+    fn due(&self, pace: Pace) -> Instant {
+        pace.due(self.came, self.job.limit)
+    }
+
+    /// Why the job must end, if it must.
+    fn verdict(&self, pace: Pace) -> Option<Fault> {
+        if self.due(pace) <= pace.now {
+            return Some(Fault::silence());
+        }
+        if self.job.started + MAX_QUEUE_TIME.max(self.job.limit) <= pace.now {
+            let message = "the request waited too long behind this instance's others";
+            return Some(Fault::new(Kind::Backlogged, message));
+        }
+        None
+    }
 }
 
 struct Sent {
     /// `None` for the connection's own commands, and once the job has run out of time.
-    job: Option<(Job, Instant)>,
+    queued: Option<Queued>,
     is_clock: bool,
+    is_large: bool,
     at: Instant,
     weight: usize,
-    /// The socket's count of written bytes once the command is out.
-    end: u64,
+}
+
+/// The server's time, and an instant before it was read.
+#[derive(Clone, Copy)]
+struct Clock {
+    micros: u64,
+    asked: Instant,
+}
+
+impl Clock {
+    fn read(reply: Value, asked: Instant) -> Option<Self> {
+        let (seconds, micros): (u64, u64) = parse(reply).ok()?;
+        let micros = seconds.saturating_mul(1_000_000).saturating_add(micros);
+        Some(Self { micros, asked })
+    }
+
+    fn millis_at(self, instant: Instant) -> u64 {
+        let since = (instant - self.asked).as_micros() as u64;
+        self.micros.saturating_add(since) / 1000
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    /// By priority.
+    waiting: [VecDeque<Queued>; 4],
+    /// No waiting job has a shorter limit.
+    least_limit: Duration,
+    in_flight: VecDeque<Sent>,
+    weight: usize,
+    clock_asked: Option<Instant>,
+    clock: Option<Clock>,
 }
 
 impl Queue {
-    pub fn push(&mut self, job: Job, now: Instant) {
-        self.waiting[job.request.priority as usize].push_back((job, now));
+    pub fn push(&mut self, job: Job, came: Instant) {
+        if !self.has_waiting() || job.limit < self.least_limit {
+            self.least_limit = job.limit;
+        }
+        self.waiting[job.request.priority as usize].push_back(Queued { job, came });
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.in_flight.is_empty() && self.waiting.iter().all(VecDeque::is_empty)
+    pub fn has_waiting(&self) -> bool {
+        self.waiting.iter().any(|waiting| !waiting.is_empty())
     }
 
-    /// When the oldest unanswered command was sent, and the socket's count of bytes at its end.
-    pub fn oldest(&self) -> Option<(Instant, u64)> {
-        self.in_flight.front().map(|sent| (sent.at, sent.end))
+    /// Whether a job that was sent still waits for its reply.
+    pub fn has_callers(&self) -> bool {
+        self.in_flight.iter().any(|sent| sent.queued.is_some())
+    }
+
+    /// When the oldest unanswered command was sent.
+    pub fn oldest_sent_at(&self) -> Option<Instant> {
+        self.in_flight.front().map(|sent| sent.at)
+    }
+
+    pub fn is_oldest_large(&self) -> bool {
+        self.in_flight.front().is_some_and(|sent| sent.is_large)
     }
 
     /// Hands the socket as many jobs as fit in the window.
     pub fn admit(&mut self, socket: &mut Socket, sizes: &Sizes, now: Instant) {
         while self.weight < WINDOW
-            && let Some((job, came)) = self.waiting.iter_mut().find_map(VecDeque::pop_front)
+            && let Some(queued) = self.waiting.iter_mut().find_map(VecDeque::pop_front)
         {
-            if job.outcome.is_closed() {
+            if queued.job.outcome.is_closed() {
                 continue;
             }
-            let request = &job.request;
-            let expected = request
-                .entries
-                .map_or(0, |(hint, count)| count * sizes.guess(hint));
-            if expected > 0
-                && self
-                    .clock_asked
-                    .is_none_or(|asked| now - asked > CLOCK_LIFE)
-            {
-                self.clock_asked = Some(now);
-                self.send_own("TIME", socket, now);
+            let request = &queued.job.request;
+            let size = request.size();
+            let mut weight = size;
+            if let Some((hint, count)) = request.entries {
+                weight += count * sizes.guess(hint);
+                self.ask_for_clock(socket, now);
             }
             if request.is_asking {
-                self.send_own("ASKING", socket, now);
+                self.send_own("ASKING", 0, socket, now);
             }
-            let start = self
-                .in_flight
-                .back()
-                .map_or(socket.total_written, |last| last.end);
-            let end = socket.push(&request.command);
-            let weight = ((end - start) as usize + expected).max(LEAST_WEIGHT);
-            self.weight += weight;
-            self.in_flight.push_back(Sent {
-                job: Some((job, came)),
+            socket.send(Arc::clone(&request.command));
+            self.note_sent(Sent {
+                queued: Some(queued),
                 is_clock: false,
+                is_large: size > LEAST_WEIGHT,
                 at: now,
-                weight,
-                end,
+                weight: weight.max(LEAST_WEIGHT),
             });
         }
     }
 
-    /// For an idle connection. If a job can't be sent twice, holds all back until the connection has shown that it works.
-    pub fn ping_before_unrepeatable(&mut self, socket: &mut Socket, now: Instant) {
-        if self
-            .waiting
-            .iter()
-            .flatten()
-            .any(|(job, _)| !job.request.is_repeatable)
-        {
-            self.send_own("PING", socket, now);
-            self.in_flight[0].weight = WINDOW;
-            self.weight += WINDOW;
+    fn ask_for_clock(&mut self, socket: &mut Socket, now: Instant) {
+        let is_fresh = |asked| now - asked <= CLOCK_LIFE;
+        if !self.clock_asked.is_some_and(is_fresh) {
+            self.clock_asked = Some(now);
+            self.send_own("TIME", 0, socket, now);
         }
+    }
+
+    /// Whether a job waits that can't be sent twice.
+    pub fn has_unrepeatable(&self) -> bool {
+        let mut waiting = self.waiting.iter().flatten();
+        waiting.any(|queued| !queued.job.request.is_repeatable)
+    }
+
+    /// Holds every job back until the connection has shown that it works.
+    pub fn ping(&mut self, socket: &mut Socket, now: Instant) {
+        self.send_own("PING", WINDOW, socket, now);
     }
 
     /// Sends a command that no caller waits for.
-    pub fn send_own(&mut self, name: &str, socket: &mut Socket, now: Instant) {
-        let end = socket.push(&redis::cmd(name));
-        self.in_flight.push_back(Sent {
-            job: None,
+    fn send_own(&mut self, name: &str, weight: usize, socket: &mut Socket, now: Instant) {
+        socket.send(Arc::new(redis::cmd(name)));
+        self.note_sent(Sent {
+            queued: None,
             is_clock: name == "TIME",
+            is_large: false,
             at: now,
-            weight: 0,
-            end,
+            weight,
         });
     }
 
-    /// Gives a reply to the oldest command.
-    pub fn answer(&mut self, value: Value, server: u64, sizes: &Sizes) -> Result<(), Fault> {
-        let sent = self.in_flight.pop_front().ok_or_else(Fault::not_redis)?;
-        self.weight -= sent.weight;
-        if sent.is_clock {
-            let micros = |(seconds, micros): (u64, u64)| {
-                seconds.saturating_mul(1_000_000).saturating_add(micros)
-            };
-            self.clock = parse(value).ok().map(|time| (micros(time), sent.at));
-        } else if let Some((job, _)) = sent.job {
-            let server_time = job.request.entries.and_then(|entries| {
-                learn_size(&value, entries, sizes);
-                let (micros, asked) = self.clock?;
-                Some(micros.saturating_add((sent.at - asked).as_micros() as u64) / 1000)
-            });
-            let slot = job.request.slot;
-            job.end(Ok(Answer {
-                value,
-                slot,
-                server,
-                server_time,
-            }));
-        }
-        Ok(())
+    fn note_sent(&mut self, sent: Sent) {
+        self.weight += sent.weight;
+        self.in_flight.push_back(sent);
     }
 
-    /// Finds the jobs that are out of time at `now`, and when the next one will be.
-    ///
-    /// Redis has sent nothing since `silent_since`. Only that counts against a job, so a backlog
-    /// that keeps moving does not, unless Redis's `latency` alone is over the job's limit.
-    pub fn take_overdue(
-        &mut self,
-        now: Instant,
-        silent_since: Instant,
-        latency: Duration,
-    ) -> (Vec<(Job, Fault)>, Option<Instant>) {
-        let mut next = None::<Instant>;
-        let mut verdict = |(job, came): &(Job, Instant)| {
-            let since = if latency >= job.limit {
-                *came
-            } else {
-                silent_since.max(*came)
-            };
-            let due = since + job.limit;
-            if due <= now {
-                Some(Fault::silence())
-            } else if job.started + MAX_QUEUE_TIME.max(job.limit) <= now {
-                Some(Fault::new(
-                    Kind::Backlogged,
-                    "the request waited too long behind this instance's others",
-                ))
-            } else {
-                next = Some(next.map_or(due, |next| next.min(due)));
+    /// Takes the reply to the oldest command.
+    pub fn answer(&mut self, value: Value, server: u64, sizes: &Sizes) {
+        let Some(sent) = self.in_flight.pop_front() else {
+            return;
+        };
+        self.weight -= sent.weight;
+        if sent.is_clock {
+            self.clock = Clock::read(value, sent.at);
+            return;
+        }
+        let Some(Queued { job, .. }) = sent.queued else {
+            return;
+        };
+        let mut server_time = None;
+        if let Some((hint, count)) = job.request.entries {
+            if let Value::Array(entries) = &value {
+                sizes.learn(hint, count, largest(entries));
+            }
+            server_time = self.clock.map(|clock| clock.millis_at(sent.at));
+        }
+        let slot = job.request.slot;
+        job.end(Ok(Answer {
+            value,
+            slot,
+            server,
+            server_time,
+        }));
+    }
+
+    /// Takes the jobs that are out of time. Also returns when to look again, `latest` at most.
+    pub fn take_overdue(&mut self, pace: Pace, latest: Instant) -> (Vec<(Job, Fault)>, Instant) {
+        let mut overdue = Vec::new();
+        let mut next = latest;
+        let mut keep_if_in_time = |queued: Queued| match queued.verdict(pace) {
+            Some(fault) => {
+                overdue.push((queued.job, fault));
                 None
             }
-        };
-        let mut overdue = Vec::new();
-        for sent in &mut self.in_flight {
-            if let Some(fault) = sent.job.as_ref().and_then(&mut verdict) {
-                overdue.extend(sent.job.take().map(|(job, _)| (job, fault)));
+            None => {
+                next = next.min(queued.due(pace));
+                Some(queued)
             }
+        };
+        for sent in &mut self.in_flight {
+            sent.queued = sent.queued.take().and_then(&mut keep_if_in_time);
         }
-        // A queue may be very long, and its oldest jobs are the first to be due.
-        for waiting in &mut self.waiting {
-            while let Some(fault) = waiting.front().and_then(&mut verdict) {
-                overdue.extend(waiting.pop_front().map(|(job, _)| (job, fault)));
+
+        // The queue may be very long, so all of it is searched only if silence can have ended a job.
+        let earliest_due = pace.silent_since + self.least_limit;
+        if earliest_due <= latest || pace.latency >= self.least_limit {
+            for queued in mem::take(&mut self.waiting).into_iter().flatten() {
+                if let Some(queued) = keep_if_in_time(queued) {
+                    self.push(queued.job, queued.came);
+                }
+            }
+        } else {
+            // The oldest jobs are the first to have waited too long.
+            for waiting in &mut self.waiting {
+                while let Some(oldest) = waiting.pop_front() {
+                    if let Some(oldest) = keep_if_in_time(oldest) {
+                        waiting.push_front(oldest);
+                        break;
+                    }
+                }
             }
         }
         (overdue, next)
     }
 
-    pub fn has_callers(&self) -> bool {
-        self.in_flight.iter().any(|sent| sent.job.is_some())
-    }
-
     pub fn fail_waiting(&mut self, fault: &Fault) {
-        for (job, _) in self.waiting.iter_mut().flat_map(std::mem::take) {
-            job.end(Err(fault.clone()));
+        for queued in mem::take(&mut self.waiting).into_iter().flatten() {
+            queued.job.end(Err(fault.clone()));
         }
     }
 
     pub fn fail_in_flight(&mut self, fault: &Fault) {
-        for (job, _) in self.in_flight.drain(..).filter_map(|sent| sent.job) {
-            job.end(Err(fault.clone()));
+        for queued in self.in_flight.drain(..).filter_map(|sent| sent.queued) {
+            queued.job.end(Err(fault.clone()));
         }
     }
 
     /// Gives back the memory of a burst.
     pub fn shrink(&mut self) {
-        self.waiting
-            .iter_mut()
-            .for_each(|waiting| waiting.shrink_to(64));
+        for waiting in &mut self.waiting {
+            waiting.shrink_to(64);
+        }
     }
 }
 
-fn learn_size(reply: &Value, (hint, count): (SizeHint, usize), sizes: &Sizes) {
-    let len = |value: &Value| match value {
+fn largest(entries: &[Value]) -> usize {
+    let len = |entry: &Value| match entry {
         Value::BulkString(bytes) => bytes.len(),
         _ => 0,
     };
-    if let Value::Array(values) = reply {
-        sizes.learn(hint, count, values.iter().map(len).max().unwrap_or(0));
-    }
+    entries.iter().map(len).max().unwrap_or(0)
 }

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use redis::{Arg, Cmd, FromRedisValue, ToRedisArgs, Value};
 
 use super::{fault::Fault, sizes::SizeHint};
@@ -6,7 +8,8 @@ use crate::{keys::Key, scripts::Script};
 /// A command whose keys are all in one slot.
 pub struct Request {
     pub(super) slot: u16,
-    pub(super) command: Cmd,
+    /// The socket shares it until Redis has answered, which may be after the caller has given up.
+    pub(super) command: Arc<Cmd>,
     pub(super) priority: Priority,
     /// The entries that it reads: their size, and how many.
     pub(super) entries: Option<(SizeHint, usize)>,
@@ -43,7 +46,7 @@ impl Request {
     pub fn new(slot: u16, command: Cmd) -> Self {
         Self {
             slot,
-            command,
+            command: Arc::new(command),
             priority: Priority::Urgent,
             entries: None,
             is_repeatable: true,
@@ -73,7 +76,7 @@ impl Request {
     }
 
     pub fn arg(&mut self, argument: impl ToRedisArgs) -> &mut Self {
-        self.command.arg(argument);
+        Arc::make_mut(&mut self.command).arg(argument);
         self
     }
 
@@ -98,6 +101,17 @@ impl Request {
         }
     }
 
+    /// The bytes in its arguments.
+    pub(super) fn size(&self) -> usize {
+        let mut size = 0;
+        for argument in self.command.args_iter() {
+            if let Arg::Simple(bytes) = argument {
+                size += bytes.len();
+            }
+        }
+        size
+    }
+
     /// Turns an `EVALSHA` into the `EVAL` that does the same. `false` if it is none.
     pub(super) fn include_source(&mut self) -> bool {
         let Some(script) = self.script.take() else {
@@ -110,7 +124,7 @@ impl Request {
                 eval.arg(bytes);
             }
         }
-        self.command = eval;
+        self.command = Arc::new(eval);
         true
     }
 }

@@ -1,215 +1,214 @@
-//! One stream to a server: commands go out, and replies come in.
+//! One connection of the redis crate, which speaks the protocol, logs in and matches replies.
+//!
+//! The crate's driver has no task of its own. The socket's owner polls it, so the owner knows that
+//! all that has arrived was read before it calls the server silent.
 
 use std::{
     future::poll_fn,
-    io,
-    pin::Pin,
-    task::{Context, Poll, ready},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    task::{Context, Poll, Wake, Waker},
     time::Duration,
 };
 
-use cache_core::l2::background;
-use redis::{Cmd, Pipeline, Value};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, Fuse},
+    stream::FuturesOrdered,
+    task::AtomicWaker,
+};
+use parking_lot::Mutex;
+use redis::{
+    AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisResult, Value,
+    aio::MultiplexedConnection,
+};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
-    time::timeout,
+    io::{AsyncRead, AsyncWrite, BufReader},
+    sync::Semaphore,
+    task::coop::{cooperative, unconstrained},
+    time::{Instant, timeout},
 };
 
 use super::{
-    endpoint::{Address, Endpoint, Login},
-    fault::{Fault, Kind},
-    resp::Decoder,
+    fault::Fault,
+    progress::{Progress, Watched},
 };
 
+/// The crate's own buffers start at 8 KiB, which takes many system calls in a burst.
 const BUFFER: usize = 64 << 10;
 /// Kvrocks runs the commands behind a blocking one only when another arrives.
 const STUCK_AFTER: Duration = Duration::from_millis(2);
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
-
 pub struct Socket {
-    stream: Box<dyn Stream>,
-    output: Vec<u8>,
-    /// How much of `output` has been written.
-    written: usize,
-    /// The bytes written since the start.
-    pub total_written: u64,
-    input: Box<[u8]>,
-    /// How much of `input` holds the start of a line.
-    unread: usize,
-    decoder: Decoder,
+    connection: MultiplexedConnection,
+    driver: Fuse<BoxFuture<'static, ()>>,
+    /// One for each command that was sent and is not answered.
+    owed: FuturesOrdered<BoxFuture<'static, RedisResult<Value>>>,
+    /// When the socket last stopped being idle. `None` until that command was written.
+    asked_at: Option<Instant>,
+    progress: Arc<Mutex<Progress>>,
+    wakeups: Arc<Wakeups>,
 }
 
 impl Socket {
-    /// Connects and logs in.
-    pub async fn open(endpoint: &Endpoint) -> Result<Self, Fault> {
-        let mut commands = redis::pipe();
-        if let Some((user, password)) = credentials(&endpoint.login).await? {
-            commands
-                .cmd("AUTH")
-                .arg(Some(user).filter(|user| !user.is_empty()))
-                .arg(password);
-        }
-        let logins = commands.len();
-        if endpoint.database != 0 {
-            commands.cmd("SELECT").arg(endpoint.database);
-        }
-        let stream = connect(endpoint).await;
-        let mut socket = Self {
-            stream: stream.map_err(|error| Fault::of_io(&error, Kind::Down))?,
-            output: Vec::new(),
-            written: 0,
-            total_written: 0,
-            input: vec![0; BUFFER].into(),
-            unread: 0,
-            decoder: Decoder::default(),
-        };
-        for (index, reply) in socket.exchange(&commands).await?.iter().enumerate() {
-            if let Value::ServerError(error) = reply {
-                return Err(Fault::of_login(error, index < logins));
+    /// Logs in, and selects the database.
+    pub async fn over(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        login: &RedisConnectionInfo,
+    ) -> Result<Self, Fault> {
+        let progress = Arc::<Mutex<Progress>>::default();
+        let stream = Watched::new(stream, Arc::clone(&progress));
+        let stream = BufReader::with_capacity(BUFFER, stream);
+        // The owner keeps the time, and limits what is in flight.
+        let config = AsyncConnectionConfig::new()
+            .set_response_timeout(None)
+            .set_pipeline_buffer_size(Semaphore::MAX_PERMITS)
+            .set_write_backpressure_boundary(BUFFER);
+        match MultiplexedConnection::new_with_config(login, stream, config).await {
+            Ok((connection, driver)) => Ok(Self {
+                connection,
+                driver: driver.boxed().fuse(),
+                owed: FuturesOrdered::new(),
+                asked_at: None,
+                progress,
+                wakeups: Arc::default(),
+            }),
+            Err(error) => {
+                let seen = progress.lock().fault.take();
+                Err(seen.unwrap_or_else(|| Fault::of_login(&error, login)))
             }
         }
-        Ok(socket)
+    }
+
+    /// The command leaves during the next [`Socket::receive`].
+    pub fn send(&mut self, command: Arc<Cmd>) {
+        if self.owed.is_empty() {
+            self.asked_at = None;
+        }
+        let mut connection = self.connection.clone();
+        let reply = async move { connection.send_packed_command(&command).await };
+        self.owed.push_back(reply.boxed());
+    }
+
+    /// Waits for a reply, and adds all that have come, in the order of their commands. If the
+    /// future is dropped, nothing is lost.
+    pub async fn receive(&mut self, replies: &mut Vec<Value>) -> Result<(), Fault> {
+        // It counts as one step of the task's turn. Otherwise a turn would send 128 commands at
+        // most, and in a burst the next turn comes after thousands of other tasks.
+        cooperative(unconstrained(poll_fn(|cx| self.poll(cx, replies)))).await
+    }
+
+    fn poll(&mut self, cx: &Context<'_>, replies: &mut Vec<Value>) -> Poll<Result<(), Fault>> {
+        let known = replies.len();
+        let waker = Waker::from(Arc::clone(&self.wakeups));
+        loop {
+            self.wakeups.hold_back();
+            self.step(&mut Context::from_waker(&waker), replies)?;
+            if !self.wakeups.pass_on_to(cx.waker()) {
+                break;
+            }
+        }
+        self.asked_at.get_or_insert_with(Instant::now);
+        if replies.len() > known {
+            return Poll::Ready(Ok(()));
+        }
+        Poll::Pending
+    }
+
+    /// Hands new commands to the driver, lets it write and read, and takes the replies.
+    fn step(&mut self, cx: &mut Context<'_>, replies: &mut Vec<Value>) -> Result<(), Fault> {
+        self.take_replies(cx, replies)?;
+        if self.driver.poll_unpin(cx).is_pending() {
+            return Ok(());
+        }
+        self.take_replies(cx, replies)?;
+        Err(self.cause_or(Fault::closed()))
+    }
+
+    fn take_replies(
+        &mut self,
+        cx: &mut Context<'_>,
+        replies: &mut Vec<Value>,
+    ) -> Result<(), Fault> {
+        while let Poll::Ready(Some(reply)) = self.owed.poll_next_unpin(cx) {
+            match reply {
+                Ok(reply) => replies.push(reply),
+                Err(error) => return Err(self.cause_or(Fault::of_connection(&error))),
+            }
+        }
+        Ok(())
+    }
+
+    fn cause_or(&self, fault: Fault) -> Fault {
+        self.progress.lock().fault.clone().unwrap_or(fault)
     }
 
     /// One reply for each command, errors among them. Nothing else may be in flight.
     pub async fn exchange(&mut self, commands: &Pipeline) -> Result<Vec<Value>, Fault> {
-        commands
-            .cmd_iter()
-            .for_each(|command| _ = self.push(command));
-        let (mut replies, mut expected) = (Vec::with_capacity(commands.len()), commands.len());
-        while replies.len() < expected {
-            let may_be_stuck = replies.len() == 1 && expected == commands.len();
-            let read = poll_fn(|cx| self.poll(cx, &mut replies));
-            if !may_be_stuck {
-                read.await?;
-            } else if let Ok(read) = timeout(STUCK_AFTER, read).await {
-                read?;
-            } else {
-                self.push(&redis::cmd("PING"));
-                expected += 1;
+        for command in commands.cmd_iter() {
+            self.send(Arc::new(command.clone()));
+        }
+        let mut replies = Vec::with_capacity(commands.len());
+        self.receive(&mut replies).await?;
+        if replies.len() == 1 && !self.owed.is_empty() {
+            match timeout(STUCK_AFTER, self.receive(&mut replies)).await {
+                Ok(received) => received?,
+                Err(_) => self.send(Arc::new(redis::cmd("PING"))),
             }
         }
-        if replies.len() > expected {
-            return Err(Fault::not_redis());
+        while !self.owed.is_empty() {
+            self.receive(&mut replies).await?;
         }
         replies.truncate(commands.len());
         Ok(replies)
     }
 
-    /// Adds a command to be written. Returns what `total_written` will be once it is.
-    pub fn push(&mut self, command: &Cmd) -> u64 {
-        if self.written > self.output.len() / 2 {
-            self.output.drain(..self.written);
-            self.written = 0;
-        }
-        command.write_packed_command(&mut self.output);
-        self.total_written + (self.output.len() - self.written) as u64
+    /// When the server last sent anything, even part of a reply.
+    pub fn read_at(&self) -> Option<Instant> {
+        self.progress.lock().read_at
     }
 
-    /// Writes what it can. Is ready once some bytes have arrived, and adds the whole replies.
-    pub fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        replies: &mut Vec<Value>,
-    ) -> Poll<Result<(), Fault>> {
-        let written = self.poll_write(cx);
-        // What the server sent before it hung up says more than a failed write.
-        match (self.poll_read(cx, replies), written) {
-            (Poll::Pending, Poll::Ready(Err(error))) => {
-                Poll::Ready(Err(Fault::of_io(&error, Kind::Dropped)))
-            }
-            (read, _) => read,
+    /// Since when the server has made no progress. It can't answer a large command before it has
+    /// all of it, so while it `may_be_receiving` one, taking bytes counts too.
+    pub fn silent_since(&self, may_be_receiving: bool) -> Instant {
+        let progress = self.progress.lock();
+        let mut latest = progress.read_at;
+        if may_be_receiving {
+            latest = latest.max(progress.resumed_at);
         }
-    }
-
-    fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.written < self.output.len() {
-            let unwritten = &self.output[self.written..];
-            let len = ready!(Pin::new(&mut self.stream).poll_write(cx, unwritten))?;
-            if len == 0 {
-                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
-            }
-            self.written += len;
-            self.total_written += len as u64;
-        }
-        self.written = 0;
-        self.output.clear();
-        self.output.shrink_to(16 * BUFFER);
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_read(
-        &mut self,
-        cx: &mut Context<'_>,
-        replies: &mut Vec<Value>,
-    ) -> Poll<Result<(), Fault>> {
-        let mut free = ReadBuf::new(&mut self.input[self.unread..]);
-        let read = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut free));
-        read.map_err(|error| Fault::of_io(&error, Kind::Dropped))?;
-        if free.filled().is_empty() {
-            return Poll::Ready(Err(Fault::new(
-                Kind::Dropped,
-                "Redis closed the connection",
-            )));
-        }
-        let end = free.filled().len() + self.unread;
-        let mut input = &self.input[..end];
-        while let Some(reply) = self
-            .decoder
-            .next(&mut input)
-            .map_err(|_| Fault::not_redis())?
-        {
-            replies.push(reply);
-        }
-        self.unread = input.len();
-        self.input.copy_within(end - self.unread..end, 0);
-        Poll::Ready(
-            (self.unread < BUFFER)
-                .then_some(())
-                .ok_or_else(Fault::not_redis),
-        )
+        let asked_at = self.asked_at.unwrap_or_else(Instant::now);
+        latest.map_or(asked_at, |latest| latest.max(asked_at))
     }
 }
 
-async fn credentials(login: &Login) -> Result<Option<(String, String)>, Fault> {
-    let provider = match login {
-        Login::None => return Ok(None),
-        Login::Fixed { user, password } => return Ok(Some((user.clone(), password.clone()))),
-        Login::Provided(provider) => provider.clone(),
-    };
-    // In a task of its own, so that a panic in it ends none of the cache's. The set ends the task
-    // when the attempt to connect is given up.
-    let mut task = tokio::task::JoinSet::new();
-    task.spawn_on(async move { provider().await }, background());
-    let cause = match task.join_next().await {
-        Some(Ok(Ok(credentials))) => return Ok(Some(credentials)),
-        Some(Ok(Err(error))) => error.to_string(),
-        _ => "it panicked".into(),
-    };
-    Err(Fault::new(
-        Kind::Down,
-        format_args!("the provider of Redis credentials failed: {cause}"),
-    ))
+/// The waker of the driver and of the replies, which wake each other. If those wake-ups reached the
+/// task while it runs, tokio would put it behind all others and rouse another thread, twice in each
+/// round trip. So they are held back, and the socket polls again at once.
+#[derive(Default)]
+struct Wakeups {
+    task: AtomicWaker,
+    has_come: AtomicBool,
 }
 
-async fn connect(endpoint: &Endpoint) -> io::Result<Box<dyn Stream>> {
-    match &endpoint.address {
-        Address::Tcp(host, port) => {
-            let stream = TcpStream::connect((host.as_str(), *port)).await?;
-            stream.set_nodelay(true)?;
-            #[cfg(feature = "tls")]
-            if let Some(tls) = &endpoint.tls {
-                return Ok(Box::new(tls.connect(host, stream).await?));
-            }
-            Ok(Box::new(stream))
-        }
-        #[cfg(unix)]
-        Address::Unix(path) => Ok(Box::new(tokio::net::UnixStream::connect(path).await?)),
-        #[cfg(not(unix))]
-        Address::Unix(_) => Err(io::ErrorKind::Unsupported.into()),
+impl Wakeups {
+    fn hold_back(&self) {
+        self.task.take();
+        self.has_come.store(false, SeqCst);
+    }
+
+    /// Returns whether one came while they were held back.
+    fn pass_on_to(&self, task: &Waker) -> bool {
+        // In this order, another thread's wake-up either finds the task or is seen here.
+        self.task.register(task);
+        self.has_come.load(SeqCst)
+    }
+}
+
+impl Wake for Wakeups {
+    fn wake(self: Arc<Self>) {
+        self.has_come.store(true, SeqCst);
+        self.task.wake();
     }
 }

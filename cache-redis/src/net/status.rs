@@ -194,8 +194,9 @@ impl Status {
             .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
-    pub(super) fn note_answer(&self, now: Instant) {
-        self.state.lock().last_answer = Some(now);
+    pub(super) fn note_answer(&self, at: Instant) {
+        let mut state = self.state.lock();
+        state.last_answer = state.last_answer.max(Some(at));
     }
 
     /// Whether a wait that began at `start` and is over shows that the server is down. It is not

@@ -1,6 +1,6 @@
 //! TLS, with rustls.
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use cache_core::Error;
 use rustls::{
@@ -17,6 +17,8 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
+use super::fault::{Fault, Kind};
+
 #[derive(Clone)]
 pub struct Tls {
     config: Arc<ClientConfig>,
@@ -31,15 +33,7 @@ impl Tls {
         identity: Option<&(Vec<u8>, Vec<u8>)>,
         url_host: Option<&str>,
     ) -> Result<Self, Error> {
-        // This leaves a provider that the application has installed.
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but is a light build"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let provider = CryptoProvider::get_default().cloned();
-        let provider = provider.ok_or_else(|| Error::invalid("rustls has no crypto provider"))?;
-
+        let provider = crypto_provider();
         let given = ca.map(certificates).transpose()?;
         let mut roots = RootCertStore::empty();
         let trusted = given
@@ -79,8 +73,17 @@ impl Tls {
         })
     }
 
-    pub async fn connect(&self, host: &str, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        let dialled = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    pub async fn connect(
+        &self,
+        host: &str,
+        stream: TcpStream,
+    ) -> Result<TlsStream<TcpStream>, Fault> {
+        let Ok(dialled) = ServerName::try_from(host.to_owned()) else {
+            return Err(Fault::new(
+                Kind::Down,
+                "the host of Redis is no valid name for TLS",
+            ));
+        };
         let name = match (&dialled, &self.url_host) {
             (ServerName::IpAddress(_), Some(url_host)) => url_host.clone(),
             _ => dialled.clone(),
@@ -93,16 +96,29 @@ impl Tls {
         config
             .dangerous()
             .set_certificate_verifier(Arc::new(verifier));
-        TlsConnector::from(Arc::new(config))
-            .connect(name, stream)
-            .await
+        let connector = TlsConnector::from(Arc::new(config));
+        let connected = connector.connect(name, stream).await;
+        connected.map_err(|error| Fault::of_io(&error))
     }
 }
 
+/// The process's default, or else *ring*. Setting the default is up to the application.
+fn crypto_provider() -> Arc<CryptoProvider> {
+    if let Some(installed) = CryptoProvider::get_default() {
+        return Arc::clone(installed);
+    }
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is a light build"
+    )]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
-    let all = all.ok().filter(|all| !all.is_empty());
-    all.ok_or_else(|| Error::invalid("a TLS certificate is not in PEM form"))
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+        Ok(all) if !all.is_empty() => Ok(all),
+        _ => Err(Error::invalid("a TLS certificate is not in PEM form")),
+    }
 }
 
 /// The standard checks, except that the certificate may name the dialled address instead of the
@@ -150,13 +166,13 @@ impl ServerCertVerifier for Verifier {
                 verified => verified,
             }
         };
-        let by_address = |error| match self.dialled.as_ref().map(verify) {
-            Some(Ok(())) => Ok(()),
-            _ => Err(error),
+        let Err(error) = verify(name) else {
+            return Ok(ServerCertVerified::assertion());
         };
-        verify(name)
-            .or_else(by_address)
-            .map(|()| ServerCertVerified::assertion())
+        match &self.dialled {
+            Some(dialled) if verify(dialled).is_ok() => Ok(ServerCertVerified::assertion()),
+            _ => Err(error),
+        }
     }
 
     fn verify_tls12_signature(

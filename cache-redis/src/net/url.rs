@@ -2,9 +2,13 @@
 
 use cache_core::Error;
 use percent_encoding::percent_decode_str;
-use redis::{ConnectionAddr, IntoConnectionInfo};
+use redis::{IntoConnectionInfo, RedisConnectionInfo};
 
-use super::endpoint::{Address, Certificates, Endpoint, Login, Provider};
+use super::{
+    endpoint::{Certificates, Credentials, Endpoint},
+    fault::TRUST_ADVICE,
+    lookup::{Lookup, Provider},
+};
 
 const SENTINEL_PORT: u16 = 26_379;
 
@@ -18,13 +22,13 @@ pub struct Deployment {
 
 impl Deployment {
     /// Takes the server's login from `provider`.
-    pub fn provide_login(&mut self, provider: Provider) -> Result<(), Error> {
-        if let Login::Fixed { .. } = self.server.login {
+    pub fn provide_login(&mut self, provider: Provider<Credentials>) -> Result<(), Error> {
+        if self.server.login.password().is_some() {
             return Err(Error::invalid(
                 "the URL has a login and `credentials` is set too: leave out one of them",
             ));
         }
-        self.server.login = Login::Provided(provider);
+        self.server.credentials = Some(Lookup::new(provider));
         Ok(())
     }
 
@@ -39,7 +43,7 @@ impl Deployment {
                 "it takes one host: any node of a Cluster, or else use redis+sentinel://",
             )),
             None => Ok(Self {
-                server: endpoint(url, tls, true)?,
+                server: endpoint(url, tls, Role::Seed)?,
                 sentinels: None,
             }),
         }
@@ -54,19 +58,19 @@ impl Deployment {
             return Err(malformed("a Sentinel URL must end in /<service>"));
         }
 
-        let (mut user, mut password) = (None, None);
+        let mut sentinel_login = RedisConnectionInfo::default();
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            match parameter.split_once('=') {
-                Some(("sentinel_username", value)) => user = Some(decode(value)?),
-                Some(("sentinel_password", value)) => password = Some(decode(value)?),
-                other => {
-                    let name = other.map(|(name, _)| name).filter(|_| !query.contains('@'));
-                    return Err(unknown_parameter(
-                        name,
-                        ". A Sentinel URL's only parameters are sentinel_username and sentinel_password",
-                    ));
+            let (name, value) = parameter.split_once('=').unwrap_or(("", ""));
+            sentinel_login = match name {
+                "sentinel_username" => sentinel_login.set_username(decode(value)?),
+                "sentinel_password" => sentinel_login.set_password(decode(value)?),
+                _ => {
+                    let problem = unknown_parameter(name, value, query);
+                    return Err(malformed(format_args!(
+                        "{problem}. A Sentinel URL's only parameters are sentinel_username and sentinel_password"
+                    )));
                 }
-            }
+            };
         }
 
         let mut sentinels = Vec::new();
@@ -77,8 +81,8 @@ impl Deployment {
             } else {
                 format!(":{SENTINEL_PORT}")
             };
-            let mut sentinel = endpoint(&format!("{scheme}://{host}{port}"), tls, false)?;
-            sentinel.login = self::login(user.as_deref(), password.as_deref());
+            let mut sentinel = endpoint(&format!("{scheme}://{host}{port}"), tls, Role::Other)?;
+            sentinel.login = complete(&sentinel_login);
             // A Sentinel that is listed twice still has one vote.
             if !sentinels.contains(&sentinel) {
                 sentinels.push(sentinel);
@@ -87,7 +91,7 @@ impl Deployment {
         let server = endpoint(
             &format!("{scheme}://{login}@primary/{database}"),
             tls,
-            false,
+            Role::Other,
         )?;
         Ok(Self {
             server,
@@ -102,33 +106,33 @@ fn lists_hosts(after_scheme: &str) -> bool {
     hosts.is_some_and(|hosts| hosts.contains(','))
 }
 
-/// With `is_seed`, the servers that this one names may share its certificate.
-fn endpoint(url: &str, tls: &Certificates, is_seed: bool) -> Result<Endpoint, Error> {
+#[derive(PartialEq)]
+enum Role {
+    /// The servers that this one names may share its certificate.
+    Seed,
+    Other,
+}
+
+fn endpoint(url: &str, tls: &Certificates, role: Role) -> Result<Endpoint, Error> {
     let mut parsed = redis::parse_redis_url(url).ok_or_else(|| {
         malformed("check its scheme, host and port, and percent-encode the password")
     })?;
     // What `redis` would ignore is a setting that is not applied, or the rest of a password.
-    let is_known = |name: &str| {
-        name == "protocol"
-            || parsed.scheme().ends_with("unix") && matches!(name, "user" | "pass" | "db")
-    };
-    if let Some((name, value)) = parsed.query_pairs().find(|(name, _)| !is_known(name)) {
-        let is_cut_password = url
-            .split_once('?')
-            .is_some_and(|(_, query)| query.contains('@'));
-        return Err(unknown_parameter(
-            Some(&*name).filter(|_| !is_cut_password && !value.is_empty()),
-            "",
-        ));
+    let is_unix = parsed.scheme().ends_with("unix");
+    let (_, query) = url.split_once('?').unwrap_or_default();
+    for (name, value) in parsed.query_pairs() {
+        let is_known = name == "protocol" || is_unix && matches!(&*name, "user" | "pass" | "db");
+        if !is_known {
+            return Err(malformed(unknown_parameter(&name, &value, query)));
+        }
     }
     match parsed.fragment() {
         None => {}
         Some("insecure") => {
-            return Err(Error::invalid(
-                "#insecure is not supported: give the server's certificate to `tls_ca`",
-            ));
+            let message = format_args!("#insecure is not supported: {TRUST_ADVICE}");
+            return Err(Error::invalid(message));
         }
-        Some(_) => return Err(unknown_parameter(None, "")),
+        Some(_) => return Err(malformed(CUT_PASSWORD)),
     }
     let is_tls = matches!(parsed.scheme(), "rediss" | "valkeys");
     if is_tls {
@@ -142,34 +146,47 @@ fn endpoint(url: &str, tls: &Certificates, is_seed: bool) -> Result<Endpoint, Er
     let info = parsed
         .into_connection_info()
         .map_err(|error| malformed(error.to_string().trim_end_matches(" - InvalidClientConfig")))?;
-    let (address, host) = match info.addr() {
-        ConnectionAddr::Tcp(host, port) => (Address::Tcp(host.clone(), *port), Some(&**host)),
-        ConnectionAddr::Unix(path) => (Address::Unix(path.clone()), None),
-        _ => return Err(malformed("check its scheme")),
-    };
-    let (settings, _url_host) = (info.redis_settings(), host.filter(|_| is_seed));
-    if is_tls && cfg!(not(feature = "tls")) {
-        return Err(Error::invalid(
-            "a URL with TLS needs the cargo feature `tls` of cache-redis",
-        ));
+    let endpoint = Endpoint::new(info.addr().clone(), complete(info.redis_settings()));
+    if is_tls {
+        return with_tls(endpoint, tls, role);
     }
-    Ok(Endpoint {
-        address,
-        login: login(settings.username(), settings.password()),
-        database: settings.db(),
-        #[cfg(feature = "tls")]
-        tls: is_tls
-            .then(|| super::tls::Tls::new(tls.ca.as_deref(), tls.identity.as_ref(), _url_host))
-            .transpose()?,
-    })
+    Ok(endpoint)
 }
 
-fn login(user: Option<&str>, password: Option<&str>) -> Login {
-    if user.or(password).is_none() {
-        return Login::None;
+#[cfg(feature = "tls")]
+fn with_tls(mut endpoint: Endpoint, given: &Certificates, role: Role) -> Result<Endpoint, Error> {
+    let url_host = match &endpoint.address {
+        redis::ConnectionAddr::Tcp(host, _) if role == Role::Seed => Some(host.as_str()),
+        _ => None,
+    };
+    let tls = super::tls::Tls::new(given.ca.as_deref(), given.identity.as_ref(), url_host)?;
+    endpoint.tls = Some(tls);
+    Ok(endpoint)
+}
+
+#[cfg(not(feature = "tls"))]
+fn with_tls(_: Endpoint, _: &Certificates, _: Role) -> Result<Endpoint, Error> {
+    Err(Error::invalid(
+        "a URL with TLS needs the cargo feature `tls` of cache-redis",
+    ))
+}
+
+/// The login as the redis crate must send it.
+fn complete(given: &RedisConnectionInfo) -> RedisConnectionInfo {
+    // This leaves out the URL's `protocol`. The documented ACL has no `CLIENT SETINFO`.
+    let mut login = RedisConnectionInfo::default()
+        .set_db(given.db())
+        .set_skip_set_lib_name();
+    if let Some(user) = given.username()
+        && !user.is_empty()
+    {
+        // Without a password, the crate would not log in at all.
+        login = login.set_username(user).set_password("");
     }
-    let [user, password] = [user, password].map(|part| part.unwrap_or_default().into());
-    Login::Fixed { user, password }
+    if let Some(password) = given.password() {
+        login = login.set_password(password);
+    }
+    login
 }
 
 /// Parts of the names of other clients' parameters, and what to use instead. The first one counts.
@@ -185,30 +202,24 @@ const ALTERNATIVES: &[(&[&str], &str)] = &[
     (&["pool", "conn", "idle", "retr"], "leave it out, since the cache manages its connections"),
 ];
 
-/// `name` is `None` if it may be part of a password.
-fn unknown_parameter(name: Option<&str>, more: &str) -> Error {
-    let is_word = |name: &&str| {
-        name.len() <= 40
-            && name
-                .bytes()
-                .all(|byte| byte.is_ascii_alphabetic() || b"_-".contains(&byte))
-    };
-    let Some(name) = name.filter(is_word) else {
-        return malformed(format_args!(
-            "what follows ? or # is no setting; percent-encode the password{more}"
-        ));
-    };
+const CUT_PASSWORD: &str = "what follows ? or # is no setting; percent-encode the password";
+
+/// Says what to use instead. It names the parameter only if that can't be part of a password.
+fn unknown_parameter(name: &str, value: &str, query: &str) -> String {
+    let is_letter = |byte: u8| byte.is_ascii_alphabetic() || byte == b'_' || byte == b'-';
+    let is_word = name.len() <= 40 && name.bytes().all(is_letter);
+    if !is_word || value.is_empty() || query.contains('@') {
+        return CUT_PASSWORD.into();
+    }
     let lower = name.to_ascii_lowercase();
     let found = ALTERNATIVES
         .iter()
         .find(|(parts, _)| parts.iter().any(|part| lower.contains(part)));
-    let instead = found.map_or(
-        "leave it out, and see `cache_redis::Builder` for the settings",
-        |(_, instead)| instead,
-    );
-    malformed(format_args!(
-        "the parameter `{name}` is no setting; {instead}{more}"
-    ))
+    let instead = match found {
+        Some((_, instead)) => instead,
+        None => "leave it out, and see `cache_redis::Builder` for the settings",
+    };
+    format!("the parameter `{name}` is no setting; {instead}")
 }
 
 fn decode(text: &str) -> Result<String, Error> {
@@ -231,14 +242,12 @@ mod tests {
         let Deployment { server, sentinels } = Deployment::parse(url, &Certificates::default())?;
         let first = sentinels.map_or_else(|| vec![server.clone()], |(_, all)| all);
         let first: Vec<_> = first.iter().map(Endpoint::to_string).collect();
-        let (user, password) = match &server.login {
-            Login::Fixed { user, password } => (&**user, &**password),
-            _ => ("-", "-"),
-        };
+        let user = server.login.username().unwrap_or("-");
+        let password = server.login.password().unwrap_or("-");
         Ok(format!(
             "{} {user} {password} {}",
             first.join(","),
-            server.database
+            server.login.db()
         ))
     }
 

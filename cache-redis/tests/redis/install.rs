@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use cache_redis::Builder;
 use testkit::{Server, eventually, wait_until};
+use tokio::{io::AsyncWriteExt, net::TcpListener};
 
-use crate::app::{App, Db, Tiers, hasty, patient, works};
+use crate::app::{App, By, Db, Tiers, hasty, patient, works};
 
 pub async fn assert_refused(builder: Builder, cause: &str) {
     assert!(!format!("{builder:?}").contains("secret"));
@@ -31,7 +32,7 @@ async fn a_wrong_setting_is_an_error_that_shows_no_password() {
         ("redis://:secret@HOST/first", "database"),
         ("redis://HOST/99", "database"),
         ("redis://nobody:secret@HOST", "password"),
-        ("redis://secret@HOST", "password"),
+        ("redis://secret@HOST", "a colon before it"),
         ("redis://HOST#secret@HOST", "percent-encode"),
         ("redis://HOST?secret@HOST", "percent-encode"),
         ("redis://HOST?secret=secret@HOST", "percent-encode"),
@@ -50,7 +51,10 @@ async fn a_wrong_setting_is_an_error_that_shows_no_password() {
         ),
         ("redis://HOST?colour=red", "`colour` is no setting"),
         #[cfg(feature = "tls")]
-        ("rediss://:secret@HOST#insecure", "tls_ca"),
+        (
+            "rediss://:secret@HOST#insecure",
+            "the authority that signed",
+        ),
         #[cfg(not(feature = "tls"))]
         ("rediss://:secret@HOST", "cargo feature"),
         ("redis+sentinel://:secret@HOST", "service"),
@@ -153,12 +157,41 @@ async fn a_server_with_too_many_clients_is_no_refused_login() {
     let mut command = redis::cmd("CONFIG");
     command.arg(&["SET", "maxclients", "1"]);
     command.exec(&mut only_client).unwrap();
-    for url in [
-        server.url().replace("://", "://cache:secret@"),
-        server.url() + "/1",
-    ] {
+    for url in every_login(&server.url()) {
         let app = App::install(hasty(&url), &Db::default()).await.unwrap();
         assert!(!app.is_healthy());
+        eventually("the cause is named", async || {
+            let invalidated = app.invalidate(Tiers::L2, By::Key, 1).await;
+            invalidated.is_err_and(|error| error.to_string().contains("too many clients"))
+        })
+        .await;
+    }
+}
+
+/// Each begins a connection with other commands.
+fn every_login(url: &str) -> [String; 4] {
+    let with_user = url.replace("://", "://cache:secret@");
+    [
+        url.to_owned(),
+        format!("{url}/1"),
+        format!("{with_user}/1"),
+        with_user,
+    ]
+}
+
+/// A real server lets in every client on loopback.
+#[tokio::test]
+async fn a_server_in_protected_mode_is_named() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let refusal = b"-DENIED Redis is running in protected mode\r\n";
+            let _ = client.write_all(refusal).await;
+        }
+    });
+    for url in every_login(&url) {
+        assert_refused(patient(&url), "protected mode").await;
     }
 }
 

@@ -13,7 +13,7 @@ use cache_core::l2::{Check, LEASE_LIFE, LeaseAction, LeaseUpdate, Snapshot, Targ
 use futures_util::{FutureExt, future::join_all};
 use parking_lot::Mutex;
 use testkit::{Gateway, Proxy, Ruling, Server, conformance::claim, eventually};
-use tokio::task::yield_now;
+use tokio::task::{JoinSet, yield_now};
 
 use crate::{
     app::{AMPLE, App, By, Db, Tiers, calls, patient},
@@ -21,18 +21,20 @@ use crate::{
 };
 
 #[tokio::test]
-async fn a_burst_of_more_reads_than_fit_in_flight_is_served() {
-    let (server, db) = (Server::start(), Db::default());
+async fn a_burst_of_cold_keys_is_stored_and_then_served() {
+    let server = Server::start();
+    let db = Db::default();
     let (a, b) = App::pair(patient(&server.url()), &db).await;
-    for hundred in 0..50 {
-        join_all((0..100).map(|id| a.get(Tiers::L2, 100 * hundred + id))).await;
+    for app in [a, b] {
+        let mut calls = JoinSet::new();
+        for id in 0..5000 {
+            let app = app.clone();
+            calls.spawn(async move { app.get(Tiers::L2, id).await });
+        }
+        calls.join_all().await;
+        let wrong = (0..5000).filter(|&id| db.loads(id) != 1).count();
+        assert_eq!(wrong, 0, "keys that were not loaded exactly once");
     }
-    let call = |id| {
-        let b = b.clone();
-        tokio::spawn(async move { b.get(Tiers::L2, id).await })
-    };
-    join_all((0..5000).map(call)).await;
-    assert!((0..5000).all(|id| db.loads(id) == 1));
 }
 
 /// Blocking the thread is the fault under test, and no length of it is too long.

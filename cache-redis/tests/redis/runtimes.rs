@@ -8,7 +8,7 @@ use testkit::{Server, wait_until};
 use tokio::task::yield_now;
 
 use crate::{
-    app::{App, Db, Tiers, new_runtime, patient},
+    app::{AMPLE, App, Db, Tiers, new_runtime, patient},
     store::address,
 };
 
@@ -87,4 +87,22 @@ async fn a_blocked_runtime_still_learns_that_redis_is_frozen() {
     server.thaw();
     wait_until("a heartbeat is answered", || store.is_healthy());
     assert!(store.read(&addresses, Check::Versions, budget).await[0].is_ok());
+}
+
+#[tokio::test]
+async fn a_call_keeps_its_limit_behind_a_longer_one_while_a_connection_opens() {
+    let server = Server::start();
+    let budget = Duration::from_secs(2);
+    let builder = patient(&server.url()).time_budget(budget);
+    // Elsewhere, so that this runtime has no connection yet.
+    let connect = || new_runtime().block_on(builder.connect()).unwrap();
+    let store = thread::scope(|scope| scope.spawn(connect).join().unwrap());
+    let addresses = [address(1)];
+
+    server.freeze();
+    let mut longer = store.read(&addresses, Check::Versions, AMPLE);
+    assert!((&mut longer).now_or_never().is_none());
+    assert!(store.read(&addresses, Check::Versions, budget).await[0].is_err());
+    // It ends when the attempt to connect does, after four budgets.
+    assert!(longer.now_or_never().is_none());
 }

@@ -20,7 +20,7 @@ use cache_redis::Builder;
 use testkit::{Gateway, Port, Proxy, Ruling, Server, conformance, eventually, wait_until};
 
 use crate::{
-    app::{AMPLE, App, By, Db, Tiers, patient, unused_id, works},
+    app::{AMPLE, App, By, Db, Tiers, hasty, patient, unused_id, works},
     install::assert_refused,
 };
 
@@ -214,6 +214,51 @@ async fn credentials_are_fetched_for_each_connection() {
     .await;
     let with_login = server.url().replace("://", "://cache:secret@");
     assert_refused(patient(&with_login).credentials(provider), "leave out one").await;
+}
+
+/// The provider is slow every time, and each answer takes longer than a connection may.
+#[tokio::test]
+async fn a_slow_provider_of_credentials_works() {
+    let server = Server::with("user cache on >secret ~* +@all");
+    let provider = || async {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        io::Result::Ok(("cache".into(), "secret".into()))
+    };
+    let builder = hasty(&server.url()).credentials(provider);
+    let app = App::start(builder, &Db::default()).await;
+    server.run(&["CLIENT", "KILL", "USER", "cache"]);
+    app.recovers().await;
+}
+
+/// As on Memorystore, when its IAM backend is overloaded.
+#[tokio::test]
+async fn a_passing_error_from_auth_is_no_refused_login() {
+    let server = Server::with("user cache on >secret ~* +@all");
+    let url = |gateway: &Gateway| gateway.url().replace("://", "://cache:secret@");
+    // `install` makes several connections, and any of them may get the error.
+    for failing in 0..4 {
+        let logins = AtomicUsize::new(0);
+        let gateway = Gateway::to(server.port(), move |words| {
+            if words[0] == "AUTH" && logins.fetch_add(1, SeqCst) == failing {
+                return Ruling::Refuse("ERR (ERR_IAM_EXHAUSTED) backend quota exceeded");
+            }
+            Ruling::Pass
+        });
+        App::start(patient(&url(&gateway)), &Db::default()).await;
+    }
+}
+
+/// As on the Basic, Standard and Premium tiers of Azure Cache for Redis.
+#[tokio::test]
+async fn redis_6_0_is_refused_by_name() {
+    let server = Server::start();
+    let gateway = Gateway::to(server.port(), |words| {
+        if words[0] == "SET" && words.iter().any(|word| word == "PXAT") {
+            return Ruling::Refuse("ERR syntax error");
+        }
+        Ruling::Pass
+    });
+    assert_refused(patient(&gateway.url()), "older than Redis 6.2").await;
 }
 
 #[tokio::test]

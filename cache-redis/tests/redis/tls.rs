@@ -94,6 +94,30 @@ async fn tls_works_with_a_custom_ca_and_a_client_certificate() {
 }
 
 #[tokio::test]
+async fn install_leaves_the_choice_of_a_crypto_provider_to_the_application() {
+    let ca = authority("ours");
+    let listener = Listener::new(&ca, &["127.0.0.1"]);
+    let _server = Server::with(&listener.config);
+    let url = format!("rediss://127.0.0.1:{}", listener.port.number());
+    works(client(&ca, &url)).await;
+    assert!(rustls::crypto::CryptoProvider::get_default().is_none());
+}
+
+#[tokio::test]
+async fn the_advice_for_a_private_authority_works() {
+    let ca = authority("ours");
+    let (certificate, key) = identity(&ca, &["127.0.0.1"]);
+    let listener = Listener::presenting(ca.pem(), (certificate.clone(), key));
+    let _server = Server::with(&format!("{}tls-auth-clients no", listener.config));
+    let url = format!("rediss://127.0.0.1:{}", listener.port.number());
+
+    let advice = "give `tls_ca` the certificate of the authority that signed";
+    assert_refused(patient(&format!("{url}#insecure")), advice).await;
+    assert_refused(patient(&url).tls_ca(certificate), advice).await;
+    works(patient(&url).tls_ca(ca.pem())).await;
+}
+
+#[tokio::test]
 async fn a_primary_that_sentinels_name_is_checked_under_its_own_name() {
     let ca = authority("ours");
     for (named, is_right) in [("127.0.0.1", true), ("localhost", false)] {

@@ -103,7 +103,7 @@ impl Exam<'_> {
             .iter()
             .filter(|refusal| refusal.fault.kind == Kind::Refused)
         {
-            let topic = if refusal.is_fatal {
+            let topic = if refusal.is_for_invalidations {
                 Topic::Invalidation
             } else {
                 Topic::OneLoad
