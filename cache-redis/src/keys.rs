@@ -58,6 +58,11 @@ impl Keys {
         ["deadlines", "targets"].map(|part| self.of_namespace("intents:", part))
     }
 
+    /// The same for the intents of writes that have ended.
+    pub fn repeats(&self) -> [Key<'_>; 2] {
+        ["deadlines", "targets"].map(|part| self.of_namespace("repeats:", part))
+    }
+
     pub fn journal<'a>(&'a self, name: &'a str) -> Key<'a> {
         self.of_namespace("journal:", name)
     }

@@ -60,18 +60,19 @@ fn repeat(mut chore: impl FnMut(Vec<Arc<Invalidator>>, Instant)) {
 fn forget_if_suspended(instances: &[Arc<Invalidator>], known: &mut Duration, suspended: Duration) {
     if suspended > *known + PERIOD {
         *known = suspended;
-        instances
-            .iter()
-            .for_each(|instance| instance.forget_entries());
+        for instance in instances {
+            instance.forget_entries();
+        }
     }
 }
 
 /// The caches take one short step each, round and round, so a busy one delays no other.
 fn sweep_in_turns(instances: Vec<Arc<Invalidator>>, until: Instant) {
-    let caches = instances
-        .into_iter()
-        .map(|instance| instance.registry.all());
-    let (mut busy, now): (Vec<_>, _) = (caches.flatten().collect(), Clock::System.now());
+    let mut busy = Vec::new();
+    for instance in instances {
+        busy.extend(instance.registry.all());
+    }
+    let now = Clock::System.now();
     while !busy.is_empty() && Instant::now() < until {
         busy.retain(|cache| cache.sweep(now));
     }
@@ -85,11 +86,9 @@ pub(crate) fn sweep(instance: &Invalidator, now: Time) {
 
 pub(crate) fn publish_metrics(instance: &Invalidator) {
     instance.publish_metrics();
-    instance
-        .registry
-        .all()
-        .iter()
-        .for_each(|cache| cache.publish_metrics());
+    for cache in instance.registry.all() {
+        cache.publish_metrics();
+    }
 }
 
 #[cfg(test)]
@@ -102,7 +101,8 @@ mod tests {
         let instance = Instance::for_test();
         let _entered = instance.enter();
         let cache = Builder::new("f", Duration::from_secs(60)).build().unwrap();
-        let (instances, mut known) = ([instance.invalidator().clone()], Duration::ZERO);
+        let instances = [instance.invalidator().clone()];
+        let mut known = Duration::ZERO;
         for (suspended, is_kept) in [(0, true), (3600, false), (3600, true)] {
             cache.get_or_load(&1, async || 7).await;
             forget_if_suspended(&instances, &mut known, Duration::from_secs(suspended));

@@ -140,7 +140,7 @@ impl Instance {
     /// Repeats each invalidation made here after `lag`. Set it above the lag of your database's
     /// replicas: a load just after a write can read the old row from one, and would cache it.
     pub fn set_replica_lag(&self, lag: Duration) {
-        self.invalidator().repeats.set_lag(lag);
+        self.invalidator().set_replica_lag(lag);
     }
 
     /// Sets one limit, in bytes, for all caches that have no `capacity` of their own. The default
@@ -185,9 +185,9 @@ impl Instance {
             ..
         } = self.services();
         let client = Arc::new(Client { l2, settings });
-        invalidator.connect(&client)?;
+        let first_contact = invalidator.connect(&client)?;
         invalidator.spawn(leases.clone().renew_and_release(client.clone()));
-        invalidator.first_contact(&client).await;
+        first_contact.await;
         Ok(())
     }
 

@@ -22,8 +22,9 @@ pub async fn invalidate_tag(tag: impl AsRef<str>) -> Result<Reach, Error> {
 /// As [`Cache::invalidate`](crate::Cache::invalidate).
 pub async fn invalidate_tags(tags: impl IntoIterator<Item: AsRef<str>>) -> Result<Reach, Error> {
     let mut invalidation = Invalidation::default();
-    tags.into_iter()
-        .for_each(|tag| invalidation.add_tag(tag.as_ref().to_owned()));
+    for tag in tags {
+        invalidation.add_tag(tag.as_ref().to_owned());
+    }
     let outgoing = Instance::current().invalidator().invalidate(invalidation);
     outgoing.send().await
 }
@@ -33,7 +34,8 @@ pub async fn invalidate_tags(tags: impl IntoIterator<Item: AsRef<str>>) -> Resul
 ///
 /// That is refreshes, audits and detached loads, and then invalidations until Redis has
 /// acknowledged them. It includes the repeat after a [replica lag](Instance::set_replica_lag), and
-/// the repeat one second after a write that failed or was cancelled.
+/// the repeat one second after a write that failed or was cancelled. Another instance makes the
+/// later repeats.
 pub async fn flush() {
     let services = Instance::current().services().clone();
     services.unfinished.finish().await;

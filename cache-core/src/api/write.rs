@@ -69,9 +69,10 @@ impl Writing {
             invalidation,
         }) = self.write.take()
         {
-            let outgoing = match has_failed {
-                true => invalidator.invalidate_in_doubt(invalidation),
-                false => invalidator.invalidate(invalidation),
+            let outgoing = if has_failed {
+                invalidator.invalidate_in_doubt(invalidation)
+            } else {
+                invalidator.invalidate(invalidation)
             };
             // A failure stays in the outbox, and is no failure of the write.
             _ = outgoing.send().await;

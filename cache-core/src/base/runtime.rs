@@ -1,31 +1,107 @@
 //! Where background work runs.
+//!
+//! The [`background`] thread follows the log and runs the timers, so a call that blocks waits for
+//! it. User code may make such a call, or block in any other way, and so never runs there:
+//!
+//! | User code | Goes through | To the thread |
+//! |---|---|---|
+//! | A value's or a key's `Drop` | [`dispose`] | `cache-drop` |
+//! | A key's `Deserialize`, `Hash` and `Eq` | [`with_key_code`] | `cache-keys` |
+//! | A future, such as a body or a sink | [`for_user_code`] | `cache-work` |
+//!
+//! Each of those threads starts when it is first needed.
 
 use std::{
     cell::Cell,
     future,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::LazyLock,
+    sync::{Arc, LazyLock, mpsc},
     thread,
     time::Duration,
 };
 
-use tokio::runtime::{Builder, Handle};
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::oneshot,
+};
+
+thread_local! {
+    static IS_BLOCKING: Cell<bool> = const { Cell::new(false) };
+    /// Whether hearing the log waits for this thread.
+    static HOLDS_UP_LOG: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A runtime on a thread of its own, for work that must outlive the runtime that started it.
 /// It starts on first use and does not keep the process from exiting.
 pub fn background() -> &'static Handle {
-    static HANDLE: LazyLock<Handle> = LazyLock::new(|| {
-        let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.expect("the cache could not start its runtime");
-        let handle = runtime.handle().clone();
-        spawn_thread("cache-link", move || runtime.block_on(future::pending()));
-        handle
-    });
+    static HANDLE: LazyLock<Handle> = LazyLock::new(|| start_runtime("cache-link", true));
     &HANDLE
 }
 
-thread_local! {
-    static IS_BLOCKING: Cell<bool> = const { Cell::new(false) };
+/// The caller's runtime, or one of the cache's own for a caller that is outside tokio or blocks
+/// its thread. It is never the [`background`] one.
+pub(crate) fn for_user_code() -> Handle {
+    static HANDLE: LazyLock<Handle> = LazyLock::new(|| start_runtime("cache-work", false));
+    match Handle::try_current() {
+        Ok(runtime) if !is_blocking() && runtime.id() != background().id() => runtime,
+        _ => HANDLE.clone(),
+    }
+}
+
+/// Drops `value`, on another thread if this one holds up the log. A panic in its `Drop` is no
+/// concern of whoever happens to free it.
+pub(crate) fn dispose(value: impl Send + 'static) {
+    static JOBS: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| start_worker("cache-drop", false));
+    if HOLDS_UP_LOG.get() {
+        _ = JOBS.send(Box::new(|| drop(value)));
+    } else {
+        survives(|| drop(value));
+    }
+}
+
+/// Gives up a pointer to something that holds users' values, which may be the last pointer.
+pub(crate) fn release<T: Send + 'static>(shared: Arc<T>) {
+    if let Some(value) = Arc::into_inner(shared) {
+        dispose(value);
+    }
+}
+
+/// Runs `work`, on another thread if it `has_key_code` and this is the [`background`] one.
+pub(crate) async fn with_key_code<T: Send + 'static>(
+    has_key_code: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    static JOBS: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| start_worker("cache-keys", true));
+    if !has_key_code || !HOLDS_UP_LOG.get() {
+        return work();
+    }
+    let (done, output) = oneshot::channel();
+    _ = JOBS.send(Box::new(|| _ = done.send(work())));
+    output.await.expect("the work catches a key's panics")
+}
+
+fn start_runtime(name: &str, holds_up_log: bool) -> Handle {
+    let runtime = Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.expect("the cache could not start its runtime");
+    let handle = runtime.handle().clone();
+    spawn_thread(name, move || {
+        HOLDS_UP_LOG.set(holds_up_log);
+        runtime.block_on(future::pending())
+    });
+    handle
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+fn start_worker(name: &str, holds_up_log: bool) -> mpsc::Sender<Job> {
+    let (sender, jobs) = mpsc::channel::<Job>();
+    spawn_thread(name, move || {
+        HOLDS_UP_LOG.set(holds_up_log);
+        for job in jobs {
+            survives(job);
+        }
+    });
+    sender
 }
 
 /// The caller's runtime, or the [`background`] one for a caller that is outside tokio or blocks

@@ -3,45 +3,62 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, sync::Notify, task::AbortHandle};
+use tokio::{sync::Notify, task::AbortHandle};
 
-use super::clock::next_in_order;
+use super::clock::{Clock, next_in_order};
 
 /// Dropping it ends them.
-#[derive(Default)]
-pub(crate) struct Tasks(Mutex<Vec<AbortHandle>>);
+pub(crate) struct Tasks {
+    clock: Clock,
+    running: Mutex<Vec<AbortHandle>>,
+}
 
 impl Tasks {
-    pub fn spawn(&self, runtime: &Handle, task: impl Future<Output = ()> + Send + 'static) {
-        let task = runtime.spawn(task).abort_handle();
-        let mut tasks = self.0.lock();
-        tasks.retain(|task| !task.is_finished());
-        tasks.push(task);
+    pub fn new(clock: Clock) -> Self {
+        Self {
+            clock,
+            running: Mutex::default(),
+        }
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = self.clock.runtime().spawn(task).abort_handle();
+        let mut running = self.running.lock();
+        running.retain(|task| !task.is_finished());
+        running.push(task);
     }
 }
 
 impl Drop for Tasks {
     fn drop(&mut self) {
-        self.0.get_mut().iter().for_each(AbortHandle::abort);
+        for task in self.running.get_mut() {
+            task.abort();
+        }
     }
 }
 
 /// Lets `flush` wait for the work that is going on behind calls.
 #[derive(Default)]
-pub(crate) struct Unfinished {
+pub(crate) struct BackgroundWork {
     /// The place in order at which each piece began.
     begun: Mutex<BTreeSet<u64>>,
     shrunk: Notify,
 }
 
 /// A piece of work, which ends when this is dropped.
-pub(crate) struct Work(Arc<Unfinished>, u64);
+pub(crate) struct Work {
+    all: Arc<BackgroundWork>,
+    order: u64,
+}
 
-impl Unfinished {
+impl BackgroundWork {
     pub fn begin(self: &Arc<Self>) -> Work {
         let order = next_in_order();
         self.begun.lock().insert(order);
-        Work(self.clone(), order)
+        Work {
+            all: self.clone(),
+            order,
+        }
     }
 
     /// Waits for what has begun so far.
@@ -59,7 +76,7 @@ impl Unfinished {
 
 impl Drop for Work {
     fn drop(&mut self) {
-        self.0.begun.lock().remove(&self.1);
-        self.0.shrunk.notify_waiters();
+        self.all.begun.lock().remove(&self.order);
+        self.all.shrunk.notify_waiters();
     }
 }

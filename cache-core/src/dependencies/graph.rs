@@ -47,7 +47,7 @@ pub(crate) struct EntryId {
 
 /// The cache that holds a value's entry.
 pub(crate) trait Holder: Send + Sync {
-    fn remove_entry(&self, id: EntryId);
+    fn remove_entry(self: Arc<Self>, id: EntryId);
 }
 
 pub(crate) struct Node {

@@ -2,73 +2,107 @@
 
 use std::sync::Arc;
 
-use super::{Invalidator, invalidation::Removal};
+use super::{invalidation::Removal, registry::Registry};
 use crate::{
-    base::{key::split_entry_id, runtime::survives},
+    base::{
+        key::split_entry_id,
+        runtime::{release, survives},
+        tasks::Tasks,
+    },
+    dependencies::Dependencies,
+    l1::L1,
     l2::Target,
 };
 
-impl Invalidator {
-    /// Empties L1, in this process only.
-    pub fn forget_entries(&self) {
-        self.apply(&Target::Namespace, &Removal::ById);
-    }
+/// The parts of an instance that an invalidation changes.
+pub(super) struct Applier<'a> {
+    pub registry: &'a Registry,
+    pub dependencies: &'a Dependencies,
+    pub tasks: &'a Tasks,
+}
 
-    /// Entries go before their dependents. The other way round, a new dependent could be built
-    /// from an old entry in between.
-    pub(super) fn apply(&self, target: &Target, removal: &Removal) {
+impl Applier<'_> {
+    /// Entries go before their dependents. The other way round:
+    /// 1. The dependents of an entry are removed.
+    /// 2. A load reads that entry, and builds a new dependent from it.
+    /// 3. The entry is removed, and the new dependent stays.
+    pub fn apply(&self, target: &Target, removal: &Removal) {
         match target {
             Target::Key(id) => self.remove_key(id, removal),
             Target::Tag(_) => self.dependencies.history.applied(target),
-            Target::Function(name) => {
-                self.registry
-                    .named(name)
-                    .iter()
-                    .for_each(|cache| cache.invalidate_all());
-            }
+            Target::Function(name) => invalidate_all(self.registry.named(name)),
             Target::Namespace => {
                 self.dependencies.history.applied(target);
-                let caches = self.registry.all();
-                // The second round is for what was built, during the first, from a later cache.
-                caches
-                    .iter()
-                    .chain(&caches)
-                    .for_each(|cache| cache.invalidate_all());
+                invalidate_all(self.registry.all());
+                // Again, for what was built meanwhile from a cache that came later in the list.
+                invalidate_all(self.registry.all());
             }
         }
         self.invalidate_dependents(target);
     }
 
-    fn remove_key(&self, id: &str, removal: &Removal) {
-        let Some((name, json)) = split_entry_id(id).filter(|_| !matches!(removal, Removal::Keep))
-        else {
-            return;
+    /// Whether applying `target` by its id may run a key's own `Deserialize`, `Hash` or `Eq`.
+    pub fn may_run_key_code(&self, target: &Target) -> bool {
+        let Target::Key(id) = target else {
+            return false;
         };
+        let Some((name, _)) = split_entry_id(id) else {
+            return false;
+        };
+        let mut may_run = false;
         for cache in self.registry.named(name) {
-            let is_done = survives(|| {
-                let key = match removal {
-                    Removal::ByKey(owner, key) if Arc::ptr_eq(owner, &cache) => Some(key.clone()),
-                    _ => cache.config.parse_key(json),
-                };
-                key.inspect(|key| cache.invalidate_key(key));
-            });
-            if !is_done {
-                cache.invalidate_all();
-            }
+            may_run |= cache.has_standard_keys.get() != Some(&true);
+            release(cache);
         }
-        // A key that can't be read back from its id has the id as a tag.
-        self.invalidate_dependents(&Target::Tag(id.to_owned()));
+        may_run
     }
 
-    pub(super) fn invalidate_dependents(&self, name: &Target) {
+    pub fn invalidate_dependents(&self, name: &Target) {
         for mut walk in self.dependencies.invalidate(name) {
             if walk.step() {
-                self.spawn(async move {
+                self.tasks.spawn(async move {
                     while walk.step() {
                         tokio::task::yield_now().await;
                     }
                 });
             }
         }
+    }
+
+    fn remove_key(&self, id: &str, removal: &Removal) {
+        if matches!(removal, Removal::Keep) {
+            return;
+        }
+        let Some((name, json)) = split_entry_id(id) else {
+            return;
+        };
+        for cache in self.registry.named(name) {
+            let is_done = survives(|| match removal {
+                Removal::ByKey(owner, key) if Arc::ptr_eq(owner, &cache) => {
+                    cache.invalidate_key(key);
+                }
+                _ => remove_by_json(&cache, json),
+            });
+            if !is_done {
+                cache.invalidate_all();
+            }
+            release(cache);
+        }
+        // A key that can't be read back from its id has the id as a tag.
+        self.invalidate_dependents(&Target::Tag(id.to_owned()));
+    }
+}
+
+fn remove_by_json(cache: &L1, json: &str) {
+    if let Some(key) = cache.config.parse_key(json) {
+        cache.has_standard_keys.get_or_init(|| key.is_standard());
+        cache.invalidate_key(&key);
+    }
+}
+
+fn invalidate_all(caches: Vec<Arc<L1>>) {
+    for cache in caches {
+        cache.invalidate_all();
+        release(cache);
     }
 }

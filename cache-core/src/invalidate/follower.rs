@@ -1,9 +1,9 @@
-//! Hears other instances' invalidations.
+//! How far an instance has heard other instances' invalidations, and waiting until it has.
 
 use std::{
-    slice,
+    fmt::Display,
     sync::{
-        Arc, Weak,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     time::Duration,
@@ -12,18 +12,14 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Invalidation, Invalidator, invalidation::Removal};
 use crate::{
-    base::{
-        clock::{Clock, next_in_order},
-        runtime::{self, backoff},
-    },
-    l2::{Budget, Client, Continuity, LogPage, MAX_QUEUE_TIME, Position, Target},
+    base::clock::{Clock, next_in_order},
+    l2::{Budget, Client, MAX_QUEUE_TIME, Position},
 };
 
 /// How far this instance has come in the log.
 pub(crate) struct Follower {
-    clock: Clock,
+    pub(super) clock: Clock,
     position: Mutex<Option<Position>>,
     /// Unlike a `watch` channel it wakes in a fixed order, so that seeded tests repeat.
     moved: Notify,
@@ -33,91 +29,6 @@ pub(crate) struct Follower {
     answered_through: AtomicU64,
     catch_up_wanted: Notify,
     is_following: AtomicBool,
-}
-
-impl Invalidator {
-    pub(super) async fn follow(this: Weak<Self>, client: Arc<Client>) {
-        let Some(follower) = this.upgrade().map(|this| this.follower.clone()) else {
-            return;
-        };
-        let mut failures = 0;
-        loop {
-            let (sent, order, after) = (
-                follower.clock.now(),
-                next_in_order(),
-                *follower.position.lock(),
-            );
-            let page = match client.l2.follow(after).await {
-                Ok(page) => page,
-                Err(error) => {
-                    if follower.is_following.swap(false, SeqCst) {
-                        tracing::warn!(%error, "can't hear invalidations; L1 is trusted for max_lag only");
-                    }
-                    follower.moved.notify_waiters();
-                    let pause = backoff(
-                        Duration::from_millis(10),
-                        Duration::from_millis(200),
-                        failures,
-                    );
-                    failures = failures.saturating_add(1);
-                    runtime::sleep(pause).await;
-                    continue;
-                }
-            };
-            let Some(this) = this.upgrade() else { return };
-            this.hear(&page, after.is_some());
-            this.dependencies.history.confirm_epoch(order);
-            if page.caught_up {
-                this.trust.heard_at(sent);
-                follower.heard_through.fetch_max(order, SeqCst);
-                this.outbox.confirm(sent);
-            }
-            if !follower.is_following.swap(true, SeqCst) && after.is_some() {
-                tracing::info!("hearing invalidations again");
-            }
-            failures = 0;
-            *follower.position.lock() = Some(page.position);
-            follower.moved.notify_waiters();
-        }
-    }
-
-    fn hear(&self, page: &LogPage, had_position: bool) {
-        if page.continuity != Continuity::Unbroken {
-            if had_position {
-                self.counters.gaps.fetch_add(1, SeqCst);
-                tracing::warn!("invalidations may have been missed; dropping L1");
-            }
-            // In this order: a flight that begins in between must not be vouched for by a history
-            // that lacks what was missed.
-            self.dependencies.history.restart_at(page.position);
-            self.forget_entries();
-        }
-        if page.continuity == Continuity::Suspect {
-            self.invalidate_once(Invalidation::from_iter([Target::Namespace]))
-                .send_behind();
-        }
-        if page.failed_over {
-            let unconfirmed = self.outbox.take_unconfirmed();
-            self.invalidate_once(Invalidation::from_iter(unconfirmed))
-                .send_behind();
-        }
-        for message in &page.messages {
-            let at = Position {
-                index: message.index,
-                ..page.position
-            };
-            self.dependencies
-                .history
-                .logged(slice::from_ref(&message.target), at);
-            // This instance's own were in force before they were sent, except for announcements.
-            if message.origin != Some(self.origin) {
-                self.apply(&message.target, &Removal::ById);
-                self.counters.received(message.at);
-            } else if self.announcing.has(&message.target) {
-                self.invalidate_dependents(&message.target);
-            }
-        }
-    }
 }
 
 impl Follower {
@@ -135,6 +46,29 @@ impl Follower {
 
     pub fn is_following(&self) -> bool {
         self.is_following.load(SeqCst)
+    }
+
+    /// Notes that the log has been applied up to `position`.
+    pub(super) fn move_to(&self, position: Position) {
+        let was_following = self.is_following.swap(true, SeqCst);
+        let before = self.position.lock().replace(position);
+        if !was_following && before.is_some() {
+            tracing::info!("hearing invalidations again");
+        }
+        self.moved.notify_waiters();
+    }
+
+    /// Notes that every invalidation that returned before this place in order has been applied.
+    pub(super) fn note_heard(&self, order: u64) {
+        self.heard_through.fetch_max(order, SeqCst);
+    }
+
+    /// Notes that the log can't be followed for now.
+    pub(super) fn lose(&self, error: &dyn Display) {
+        if self.is_following.swap(false, SeqCst) {
+            tracing::warn!(%error, "can't hear invalidations; L1 is trusted for max_lag only");
+        }
+        self.moved.notify_waiters();
     }
 
     pub(super) async fn until(&self, is_reached: impl Fn() -> bool) {

@@ -28,8 +28,9 @@ pub(crate) struct Invalidation {
 impl Invalidation {
     pub fn of_keys(cache: &Arc<L1>, keys: impl IntoIterator<Item = AnyKey>) -> Self {
         let mut invalidation = Self::default();
-        keys.into_iter()
-            .for_each(|key| invalidation.add_key(cache, key));
+        for key in keys {
+            invalidation.add_key(cache, key);
+        }
         invalidation
     }
 
@@ -43,9 +44,12 @@ impl Invalidation {
 
     pub fn add_key(&mut self, cache: &Arc<L1>, key: AnyKey) {
         let names = &cache.config.names;
-        let (id, spelling_tag) = (names.id(&key), names.spelling_tag(&key));
+        let id = names.id(&key);
+        let spelling_tag = names.spelling_tag(&key);
         self.push(Target::Key(id), Removal::ByKey(cache.clone(), key));
-        spelling_tag.into_iter().for_each(|tag| self.add_tag(tag));
+        if let Some(tag) = spelling_tag {
+            self.add_tag(tag);
+        }
     }
 
     /// Invalidates all that has the key's old value, except the key's own entry and flights here.
@@ -56,11 +60,13 @@ impl Invalidation {
     /// Keeps the first of equal targets.
     pub fn without_repeats(self) -> Self {
         let mut seen = foldhash::HashSet::default();
-        let all = self.targets.into_iter().zip(self.removals);
-        let (targets, removals) = all
-            .filter(|(target, _)| seen.insert(target.clone()))
-            .unzip();
-        Self { targets, removals }
+        let mut distinct = Self::default();
+        for (target, removal) in self.targets.into_iter().zip(self.removals) {
+            if seen.insert(target.clone()) {
+                distinct.push(target, removal);
+            }
+        }
+        distinct
     }
 
     fn push(&mut self, target: Target, removal: Removal) {
@@ -72,9 +78,9 @@ impl Invalidation {
 impl FromIterator<Target> for Invalidation {
     fn from_iter<I: IntoIterator<Item = Target>>(targets: I) -> Self {
         let mut invalidation = Self::default();
-        targets
-            .into_iter()
-            .for_each(|target| invalidation.add(target));
+        for target in targets {
+            invalidation.add(target);
+        }
         invalidation
     }
 }

@@ -7,7 +7,11 @@ use std::{
 
 use parking_lot::RwLock;
 
-use crate::{base::error::Error, config::NameSource, l1::L1};
+use crate::{
+    base::{error::Error, runtime::release},
+    config::NameSource,
+    l1::L1,
+};
 
 /// A cache is listed under its function's name and, if that differs, under its entries' name.
 #[derive(Default)]
@@ -52,12 +56,21 @@ impl Registry {
     /// Each cache once, in the order of names. Forgets those that were dropped.
     pub fn all(&self) -> Vec<Arc<L1>> {
         let mut all = Vec::new();
+        let mut aliases = Vec::new();
         self.0.write().retain(|name, caches| {
             caches.retain(|cache| cache.strong_count() > 0);
-            let live = caches.iter().filter_map(Weak::upgrade);
-            all.extend(live.filter(|cache| cache.config.names.entries == *name));
+            for cache in caches.iter().filter_map(Weak::upgrade) {
+                if cache.config.names.entries == *name {
+                    all.push(cache);
+                } else {
+                    aliases.push(cache);
+                }
+            }
             !caches.is_empty()
         });
+        for cache in aliases {
+            release(cache);
+        }
         all
     }
 }

@@ -1,10 +1,10 @@
 //! Takes invalidations to L2: first by their caller, then by a task that retries.
 
-use std::{sync::Arc, time::Duration};
+use std::{slice, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 
-use super::{Invalidation, Invalidator, Outbox};
+use super::outbox::Outbox;
 use crate::{
     base::{
         clock::next_in_order,
@@ -33,41 +33,8 @@ pub enum Reach {
 /// to the task that retries.
 #[must_use]
 pub(crate) struct Outgoing {
-    sender: Option<Sender>,
-    targets: Vec<Target>,
-}
-
-impl Invalidator {
-    pub fn invalidate(self: &Arc<Self>, invalidation: Invalidation) -> Outgoing {
-        self.repeat_after_replica_lag(&invalidation.targets);
-        self.invalidate_once(invalidation)
-    }
-
-    /// With no repeat after the replica lag.
-    pub fn invalidate_once(&self, invalidation: Invalidation) -> Outgoing {
-        let Invalidation { targets, removals } = invalidation;
-        let sender = self.client().map(|client| self.sender(client));
-        // The outbox first: a read that the marks below miss then keeps away from L2.
-        if let Some(Sender { client, .. }) = &sender {
-            let is_outage = !self.follower.is_following() || !client.l2.is_reachable();
-            self.outbox.add(&targets, is_outage);
-        }
-        let outgoing = Outgoing { sender, targets };
-        for (target, removal) in outgoing.targets.iter().zip(&removals) {
-            self.apply(target, removal);
-        }
-        self.counters.sent(outgoing.targets.len());
-        outgoing
-    }
-
-    pub(super) fn sender(&self, client: &Arc<Client>) -> Sender {
-        Sender {
-            client: client.clone(),
-            outbox: self.outbox.clone(),
-            dependencies: self.dependencies.clone(),
-            origin: self.origin,
-        }
-    }
+    pub(super) sender: Option<Arc<Sender>>,
+    pub(super) targets: Vec<Target>,
 }
 
 impl Outgoing {
@@ -90,17 +57,19 @@ impl Outgoing {
 
 impl Drop for Outgoing {
     fn drop(&mut self) {
-        if let Some(sender) = self.sender.as_ref().filter(|_| !self.targets.is_empty()) {
+        if let Some(sender) = &self.sender
+            && !self.targets.is_empty()
+        {
             sender.outbox.abandon(&self.targets);
         }
     }
 }
 
 pub(super) struct Sender {
-    client: Arc<Client>,
-    outbox: Arc<Outbox>,
-    dependencies: Arc<Dependencies>,
-    origin: u64,
+    pub client: Arc<Client>,
+    pub outbox: Arc<Outbox>,
+    pub dependencies: Arc<Dependencies>,
+    pub origin: u64,
 }
 
 /// What to do with a key whose shard did not delete it.
@@ -124,64 +93,81 @@ impl Sender {
         Ok(())
     }
 
-    /// Deletes before it announces. The other way round, an instance could drop its copy and read
-    /// the old entry from L2 again. What another instance builds in between from an old entry in
-    /// its L1 depends on that entry's version, which the announcement deletes.
+    /// Deletes before it announces. The other way round:
+    /// 1. Another instance hears the announcement, and drops its copy.
+    /// 2. It reads the old entry from L2 again, and keeps it.
+    ///
+    /// What another instance builds in between from an old entry in its L1 depends on that entry's
+    /// version, which the announcement deletes.
     async fn send(
         &self,
         targets: &[Target],
         mut budget: Budget,
         undeleted: Undeleted,
     ) -> Result<(), Error> {
-        let (client, sent) = (&self.client, next_in_order());
-        let mut done = targets.to_vec();
-        let ids: Vec<_> = targets.iter().filter_map(id_of).cloned().collect();
-        let mut failure = None;
-        if !ids.is_empty() {
-            let deletions = client.spend(&mut budget, |limit| client.l2.delete(&ids, limit));
-            let mut deletions = deletions.await.unwrap_or_default().into_iter();
-            done.retain(|target| {
-                let deletion = id_of(target).map(|_| deletions.next().unwrap_or_else(out_of_time));
-                let Some(Err(error)) = deletion else {
-                    return true;
-                };
-                failure = Some(error);
-                false
-            });
-        }
-        let announced = if undeleted == Undeleted::Announce {
-            targets
-        } else {
-            &done
+        let sent = next_in_order();
+        let (done, failure) = self.delete(targets, &mut budget).await;
+        let announced = match undeleted {
+            Undeleted::Announce => targets,
+            Undeleted::Hold => &done,
         };
         if !announced.is_empty() {
-            let published = self.publish(announced, &done, sent, &mut budget).await;
-            published.map_err(|error| failure.take().unwrap_or(error))?;
+            if let Err(error) = self.publish(announced, &mut budget).await {
+                return Err(failure.unwrap_or(error));
+            }
+            self.outbox.acknowledge(&done, sent);
         }
         failure.map_or(Ok(()), Err)
     }
 
-    /// Appends `targets` to the log, and then takes those that are `done` out of the outbox.
-    pub(super) async fn publish(
+    /// Deletes the keys' entries. Returns the targets that have none left, and why others may have.
+    async fn delete(
         &self,
         targets: &[Target],
-        done: &[Target],
-        sent: u64,
         budget: &mut Budget,
-    ) -> Result<(), Error> {
+    ) -> (Vec<Target>, Option<Error>) {
+        let mut ids = Vec::new();
+        for target in targets {
+            if let Target::Key(id) = target {
+                ids.push(id.clone());
+            }
+        }
+        if ids.is_empty() {
+            return (targets.to_vec(), None);
+        }
+        let client = &self.client;
+        let replies = client.spend(budget, |limit| client.l2.delete(&ids, limit));
+        let mut replies = replies.await.unwrap_or_default().into_iter();
+        let mut done = Vec::with_capacity(targets.len());
+        let mut failure = None;
+        for target in targets {
+            if let Target::Key(_) = target
+                && let Err(error) = replies.next().unwrap_or_else(out_of_time)
+            {
+                failure = Some(error);
+            } else {
+                done.push(target.clone());
+            }
+        }
+        (done, failure)
+    }
+
+    /// Appends `targets` to the log.
+    pub async fn publish(&self, targets: &[Target], budget: &mut Budget) -> Result<(), Error> {
         let client = &self.client;
         let published = client.spend(budget, |limit| {
             client.l2.publish(self.origin, targets, limit)
         });
         let position = published.await.unwrap_or_else(out_of_time)?;
-        // A read looks in the outbox and then in the history, and must find them in one.
+        // Before they leave the outbox. A read looks there and then in the history, and must find
+        // them in one.
         self.dependencies.history.logged(targets, position);
-        self.outbox.acknowledge(done, sent);
+        self.outbox.keep_until_confirmed(targets);
         Ok(())
     }
 
-    pub async fn retry(self) {
-        let mut failed_rounds = 0;
+    pub async fn retry(self: Arc<Self>) {
+        let mut failed_rounds: u32 = 0;
         loop {
             let mut targets = self.outbox.list_abandoned();
             if targets.is_empty() {
@@ -191,55 +177,45 @@ impl Sender {
             // Each round starts elsewhere, so that those which always fail keep none from its turn.
             let start = failed_rounds as usize * MOST_FAILURES as usize % targets.len();
             targets.rotate_left(start);
-            match (self.retry_round(&targets).await, failed_rounds) {
-                (Ok(()), 0) => continue,
-                (Ok(()), _) => {
+            let Err(error) = self.retry_round(&targets).await else {
+                if failed_rounds > 0 {
                     tracing::info!("pending invalidations were delivered");
-                    failed_rounds = 0;
-                    continue;
                 }
-                (Err(error), 0) => {
-                    tracing::warn!(%error, "invalidations are pending, and will be retried")
-                }
-                (Err(_), _) => {}
+                failed_rounds = 0;
+                continue;
+            };
+            if failed_rounds == 0 {
+                tracing::warn!(%error, "invalidations are pending, and will be retried");
             }
-            let pause = backoff(
-                Duration::from_millis(10),
-                Duration::from_millis(250),
-                failed_rounds,
-            );
-            runtime::sleep(pause).await;
+            let first = Duration::from_millis(10);
+            runtime::sleep(backoff(first, Duration::from_millis(250), failed_rounds)).await;
             failed_rounds = failed_rounds.saturating_add(1);
         }
     }
 
     /// Halves each request that fails, since Redis may be refusing just one of its targets.
     async fn retry_round(&self, targets: &[Target]) -> Result<(), Error> {
-        let mut chunks: Vec<_> = targets
-            .chunks(MAX_TARGETS)
-            .rev()
-            .map(<[_]>::to_vec)
-            .collect();
-        let (mut result, mut failures) = (Ok(()), 0);
-        while let Some(mut chunk) = chunks.pop().filter(|_| failures < MOST_FAILURES) {
+        let chunks = targets.chunks(MAX_TARGETS).rev();
+        let mut chunks: Vec<_> = chunks.map(<[_]>::to_vec).collect();
+        let mut result = Ok(());
+        let mut failures = 0;
+        while failures < MOST_FAILURES
+            && let Some(mut chunk) = chunks.pop()
+        {
             let Err(error) = self.send(&chunk, Budget::default(), Undeleted::Hold).await else {
                 failures = 0;
                 continue;
             };
-            (result, failures) = (Err(error), failures + 1);
-            chunk.retain(|target| self.outbox.has_any(std::slice::from_ref(target)));
+            result = Err(error);
+            failures += 1;
+            chunk.retain(|target| self.outbox.has_any(slice::from_ref(target)));
             if chunk.len() > 1 {
-                chunks.extend([chunk.split_off(chunk.len() / 2), chunk]);
+                let second_half = chunk.split_off(chunk.len() / 2);
+                chunks.push(second_half);
+                chunks.push(chunk);
             }
         }
         result
-    }
-}
-
-fn id_of(target: &Target) -> Option<&String> {
-    match target {
-        Target::Key(id) => Some(id),
-        _ => None,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
 };
 
 use super::{
@@ -14,6 +14,7 @@ use crate::{
     base::{
         clock::{Time, nanos},
         key::AnyKey,
+        runtime::release,
     },
     config::Config,
     dependencies::{EntryId, Holder, Node, Trust},
@@ -28,6 +29,8 @@ pub(crate) struct L1 {
     max_lag: Option<u64>,
     pub table: Arc<Table>,
     flights: Flights,
+    /// Whether no code of a key is the user's. It is known once a key has been parsed.
+    pub has_standard_keys: OnceLock<bool>,
 }
 
 /// Locks a key's flights and its entry.
@@ -61,6 +64,7 @@ impl L1 {
             trust,
             max_lag: config.options.max_lag.map(nanos),
             flights: Flights::default(),
+            has_standard_keys: OnceLock::new(),
             config,
         })
     }
@@ -193,10 +197,11 @@ impl L1 {
 }
 
 impl Holder for L1 {
-    fn remove_entry(&self, id: EntryId) {
+    fn remove_entry(self: Arc<Self>, id: EntryId) {
         // An insert that saw a valid node may still hold the lock.
         self.flights.wait_for_lock(id.hash);
         self.table.remove_by_id(id, &mut Cleanup::new(&self.table));
+        release(self);
     }
 }
 

@@ -23,13 +23,16 @@ impl std::fmt::Debug for Target {
     }
 }
 
-/// The invalidation that a write in progress will need.
+/// An invalidation that an instance owes, and that another makes if that one dies.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Intent {
     /// Random, and the writer's own.
     pub id: u64,
     /// What to invalidate.
     pub targets: Vec<Target>,
+    /// `None` for a write in progress, whose outcome another instance can't know. Otherwise the
+    /// write has ended, and the targets are to be invalidated once, after this time.
+    pub repeat_in: Option<std::time::Duration>,
 }
 
 /// One invalidation in the log.

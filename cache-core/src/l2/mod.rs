@@ -10,7 +10,7 @@
 //! - **Leases**: for each entry being loaded, its holders. A lease is a lock, which keeps other
 //!   instances from loading, and a fence: only a holder may store.
 //! - **The log**: every invalidation, in order, for all instances to follow.
-//! - **Intents**: the invalidations that writes in progress will need, in case a writer dies.
+//! - **Intents**: the invalidations that an instance owes, in case it dies.
 
 mod client;
 pub(crate) mod entry;
@@ -85,8 +85,8 @@ pub trait L2: Send + Sync + 'static {
     /// The position of the log's last message.
     async fn log_end(&self, limit: Duration) -> Result<Position, Error>;
 
-    /// Notes or renews intents. Each is overdue [`LEASE_LIFE`] later by the store's clock, and is
-    /// kept until it is cleared. It works in a store that is full.
+    /// Notes or renews intents. Each is overdue [`LEASE_LIFE`] after its [`Intent::repeat_in`], by
+    /// the store's clock, and is kept until it is cleared. It works in a store that is full.
     async fn hold_intents(&self, intents: &[Intent], limit: Duration) -> Result<(), Error>;
 
     /// Forgets the intents with these ids.

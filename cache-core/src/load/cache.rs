@@ -4,7 +4,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use super::{backoff::Backoff, context::Context, limiter::Limiter, window::Windows};
 use crate::{
-    base::{clock::Clock, key::AnyKey, random::Random, tasks::Unfinished},
+    base::{clock::Clock, key::AnyKey, random::Random, tasks::BackgroundWork},
     config::Config,
     dependencies::{Dependencies, Node, Trust},
     invalidate::{Follower, Invalidation, Invalidator, Outbox},
@@ -22,7 +22,7 @@ pub(crate) struct Services {
     pub invalidator: Arc<Invalidator>,
     pub leases: Arc<Leases>,
     pub memory: Arc<Memory>,
-    pub unfinished: Arc<Unfinished>,
+    pub unfinished: Arc<BackgroundWork>,
 }
 
 pub(crate) struct AnyCache {
@@ -39,7 +39,7 @@ pub(crate) struct AnyCache {
     pub(super) outbox: Arc<Outbox>,
     pub(super) follower: Arc<Follower>,
     pub(super) remote: Remote,
-    pub(super) unfinished: Arc<Unfinished>,
+    pub(super) unfinished: Arc<BackgroundWork>,
     pub(super) backoff: Arc<Backoff>,
     pub(super) limiter: Option<Arc<Limiter>>,
     pub(super) windows: Windows,

@@ -130,7 +130,7 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehindBuilde
         }
         let buffer = Arc::new(Buffer::new(self.0, Instance::current()));
         let (alive, dropped) = oneshot::channel();
-        runtime::current().spawn(buffer.clone().work(dropped));
+        runtime::for_user_code().spawn(buffer.clone().work(dropped));
         Ok(WriteBehind {
             buffer,
             alive: Arc::new(alive),

@@ -1,4 +1,10 @@
-use cache_core::{Error, Health, Reach, cached, flush, invalidate_tag, named};
+use std::time::Duration;
+
+use cache_core::{
+    Error, Health, Reach, cached, flush, invalidate_tag, invalidates,
+    l2::{Intent, L2, LEASE_LIFE, Target},
+    named,
+};
 use futures_util::{FutureExt, poll};
 use testkit::memory::{Store, Wire};
 use tokio::{
@@ -226,4 +232,155 @@ async fn no_entry_hides_from_an_invalidation_while_the_table_resizes() {
             cache.invalidate(&key).await.unwrap();
         }
     }
+}
+
+#[invalidates(keys = [row(id)], tags = ["listing"])]
+async fn write(id: u32, outcome: Result<(), ()>) -> Result<(), ()> {
+    outcome
+}
+
+/// Counts the intents in a store whose instances are all dead.
+async fn intents_left(store: &Store) -> usize {
+    sleep(secs(30) + 2 * LEASE_LIFE).await;
+    let link = store.link();
+    let mut count = 0;
+    loop {
+        let page = link.take_intents(secs(1)).await.unwrap();
+        if page.is_empty() {
+            return count;
+        }
+        count += page.len();
+    }
+}
+
+/// Begins a write every 4 ms, each while others are under way, and then kills the writer.
+async fn write_until_killed(store: &Store, outcome: Result<(), ()>, time: Duration) {
+    let writer = Node::join(store).await;
+    writer.set_delay(ms(20));
+    for id in 0..time.as_millis() as u32 / 4 {
+        tokio::spawn(writer.instance.scope(write(id, outcome)));
+        sleep(ms(4)).await;
+    }
+    writer.set_wire(Wire::Down);
+}
+
+#[tokio::test(start_paused = true)]
+async fn writers_that_share_a_target_clear_their_intents() {
+    let store = Store::new(1);
+    write_until_killed(&store, Ok(()), secs(10)).await;
+    let left = intents_left(&store).await;
+    assert!(left < 200, "{left} intents of 2,500 writes are left");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_repeats_of_many_failed_writes_share_a_few_intents() {
+    let store = Store::new(1);
+    write_until_killed(&store, Err(()), secs(10)).await;
+    let left = intents_left(&store).await;
+    assert!(left < 250, "{left} intents of 2,500 writes are left");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_survivor_clears_a_backlog_of_intents_that_share_a_target() {
+    let store = Store::new(1);
+    let intent = |id: u64| Intent {
+        id,
+        targets: vec![Target::Tag(id.to_string()), Target::Tag("listing".into())],
+        repeat_in: None,
+    };
+    let backlog: Vec<_> = (0..1000).map(intent).collect();
+    store.link().hold_intents(&backlog, secs(1)).await.unwrap();
+    let survivor = Node::join(&store).await;
+    // Taking them all lasts longer than an intent does.
+    survivor.set_delay(ms(20));
+    sleep(secs(60)).await;
+    survivor.set_wire(Wire::Down);
+    assert_eq!(intents_left(&store).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_survivor_makes_the_repeats_of_a_failed_write() {
+    // When the writer dies, when its write commits, and the repeat that follows, in milliseconds.
+    let schedules = [
+        (100, 900, 1000),
+        (700, 900, 1000),
+        (2000, 4900, 5000),
+        (2000, 29_900, 30_000),
+        (29_000, 29_900, 30_000),
+    ];
+    for (dies_at, commits_at, repeat_at) in schedules {
+        let (db, writer, survivor) = pair().await;
+        writer.run(write(1, Err(()))).await.unwrap_err();
+        sleep(ms(dies_at)).await;
+        writer.set_wire(Wire::Down);
+        sleep(ms(commits_at - dies_at) - LOAD).await;
+        assert_eq!(survivor.run(row(&db, 1)).await.unwrap(), Some(0));
+        db.set(1, 1);
+        sleep(ms(repeat_at - commits_at) + secs(5)).await;
+        let seen = survivor.run(row(&db, 1)).await.unwrap();
+        assert_eq!(seen, Some(1), "{dies_at}, {commits_at}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_survivor_makes_the_repeat_after_the_replica_lag() {
+    for is_plain in [false, true] {
+        let (replica, writer, survivor) = pair().await;
+        writer.instance.set_replica_lag(secs(60));
+        if is_plain {
+            writer.run(invalidate("key", 1)).await.unwrap();
+        } else {
+            writer.run(write(1, Ok(()))).await.unwrap();
+        }
+        sleep(ms(600)).await;
+        writer.set_wire(Wire::Down);
+        let before = after(secs(59), survivor.run(row(&replica, 1))).await;
+        assert_eq!(before.unwrap(), Some(0));
+        replica.set(1, 1);
+        let later = after(secs(5), survivor.run(row(&replica, 1))).await;
+        assert_eq!(later.unwrap(), Some(1), "{is_plain}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_intent_stays_until_its_invalidation_is_acknowledged() {
+    let (db, writer, survivor) = pair().await;
+    survivor.run(row(&db, 1)).await.unwrap();
+    writer.lose_shards();
+    db.set(1, 1);
+    writer.run(write(1, Ok(()))).await.unwrap();
+    sleep(secs(10)).await;
+    assert_eq!(survivor.run(row(&db, 1)).await.unwrap(), Some(0));
+    writer.set_wire(Wire::Down);
+    let seen = after(secs(5), survivor.run(row(&db, 1))).await;
+    assert_eq!(seen.unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_intent_stays_until_its_last_repeat_is_acknowledged() {
+    let (db, writer, survivor) = pair().await;
+    writer.run(write(1, Err(()))).await.unwrap_err();
+    after(secs(29), survivor.run(row(&db, 1))).await.unwrap();
+    db.set(1, 1);
+    writer.lose_shards();
+    sleep(secs(10)).await;
+    assert_eq!(survivor.run(row(&db, 1)).await.unwrap(), Some(0));
+    writer.set_wire(Wire::Down);
+    let seen = after(secs(5), survivor.run(row(&db, 1))).await;
+    assert_eq!(seen.unwrap(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn short_lived_survivors_finish_the_repeats_between_them() {
+    let store = Store::new(1);
+    let writer = Node::join(&store).await;
+    writer.run(write(1, Err(()))).await.unwrap_err();
+    writer.set_wire(Wire::Down);
+    for _ in 0..20 {
+        let survivor = Node::join(&store).await;
+        sleep(secs(1)).await;
+        survivor.set_wire(Wire::Down);
+        sleep(secs(3)).await;
+    }
+    assert_eq!(intents_left(&store).await, 0);
 }

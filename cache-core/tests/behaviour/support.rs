@@ -114,6 +114,14 @@ impl Node {
         });
     }
 
+    /// Requests for entries fail, while the log and the intents work.
+    pub fn lose_shards(&self) {
+        self.link.set_faults(Faults {
+            item_failure: 1.0,
+            ..Faults::default()
+        });
+    }
+
     pub fn set_delay(&self, delay: Duration) {
         self.link.set_faults(Faults {
             delay,

@@ -85,7 +85,14 @@ async fn a_dead_writer_a_lost_link_and_a_lost_log_show() {
     assert_eq!(totals(), [0, 0, 0]);
 
     let targets = vec![Target::Tag("a tag".into())];
-    let (dead, intents) = (store.link(), [Intent { id: 1, targets }]);
+    let (dead, intents) = (
+        store.link(),
+        [Intent {
+            id: 1,
+            targets,
+            repeat_in: None,
+        }],
+    );
     dead.hold_intents(&intents, ms(250)).await.unwrap();
     sleep(secs(20)).await;
     assert_eq!(totals(), [1, 0, 0]);

@@ -1,11 +1,14 @@
 //! Functions that are not async, with both tiers.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
     thread,
 };
 
-use cache_core::{cached, invalidates};
+use cache_core::{Instance, cached, invalidates};
 use testkit::{Server, wait_until};
 
 use crate::app::{App, Db, new_runtime, patient};
@@ -55,6 +58,32 @@ async fn a_plain_function_uses_redis_while_it_blocks_a_runtimes_only_thread() {
     let server = Server::start();
     let (a, b) = App::pair(patient(&server.url()), &Db::default()).await;
     shares_values_and_invalidations(&a, &b);
+}
+
+#[test]
+fn a_value_that_the_log_drops_may_call_a_plain_writer() {
+    struct WritesOnDrop(Instance, Arc<Row>);
+    impl Drop for WritesOnDrop {
+        fn drop(&mut self) {
+            let _entered = self.0.enter();
+            write(&self.1, 1);
+        }
+    }
+    #[cached(ttl = 600, tiers = l1, skip(value))]
+    fn keep(value: Arc<WritesOnDrop>) -> Arc<WritesOnDrop> {
+        value
+    }
+    #[invalidates(keys = [keep()])]
+    fn release() {}
+
+    let server = Server::start();
+    let (a, b) = new_runtime().block_on(App::pair(patient(&server.url()), &Db::default()));
+    let row = Arc::<Row>::default();
+    let value = WritesOnDrop(b.instance.clone(), row.clone());
+    on(&b, || drop(keep(value.into())));
+    assert_eq!(on(&a, || read(&row)), 0);
+    on(&a, release);
+    wait_until("the drop has written", || on(&a, || read(&row)) == 1);
 }
 
 #[test]

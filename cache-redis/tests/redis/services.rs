@@ -112,6 +112,7 @@ async fn no_request_has_over_3999_arguments() {
         .map(|id| Intent {
             id,
             targets: vec![Target::Namespace],
+            repeat_in: None,
         })
         .collect();
     store.hold_intents(&intents, AMPLE).await.unwrap();
@@ -156,6 +157,7 @@ async fn intents_are_kept_on_a_full_server() {
     let intents = [Intent {
         id: 1,
         targets: vec![Target::Namespace],
+        repeat_in: None,
     }];
     store.hold_intents(&intents, AMPLE).await.unwrap();
     eventually("it is overdue", async || {

@@ -1,11 +1,11 @@
-//! Write-through.
+//! Write-through, and the intents of writes.
 
 use cache_core::cached;
 use futures_util::future::join_all;
 use testkit::{Proxy, Server, eventually};
 use tokio::task::yield_now;
 
-use crate::app::{App, Db, patient};
+use crate::app::{App, Db, Tiers, patient};
 
 #[cached(ttl = 600, skip(db))]
 async fn row(db: &Db, id: u64) -> u64 {
@@ -84,4 +84,56 @@ async fn racing_writers_and_a_reader_leave_the_last_value() {
     for (app, id) in apps.iter().flat_map(|app| (0..81).map(move |id| (app, id))) {
         assert_eq!(app.instance.scope(row(&db, id)).await, 2, "row {id}");
     }
+}
+
+const DEADLINES: &str = "shop:{shop}:intents:deadlines";
+const TARGETS: &str = "shop:{shop}:intents:targets";
+
+/// Leaves overdue intents in their stored format, each for one row and for a tag that all share.
+fn leave_intents(server: &Server, count: usize) {
+    let script = "for id = 1, ARGV[1] do
+        local tag = 'row:' .. id
+        redis.call('HSET', KEYS[1], id, 1)
+        redis.call('HSET', KEYS[2], id, 'tag ' .. #tag .. ' ' .. tag .. 'tag 7 listing')
+    end";
+    server.run(&["EVAL", script, "2", DEADLINES, TARGETS, &count.to_string()]);
+}
+
+async fn drains(server: &Server, count: usize) {
+    let db = Db::default();
+    let survivor = App::start(patient(&server.url()), &db).await;
+    for id in [0, 7] {
+        survivor.get(Tiers::Both, id).await;
+        db.update(id);
+    }
+    leave_intents(server, count);
+    for left in [count * 2 / 3, count / 3, 0] {
+        eventually("the backlog shrinks", async || {
+            server.query::<usize>(&["HLEN", TARGETS]) <= left
+        })
+        .await;
+    }
+    assert_eq!(survivor.get(Tiers::Both, 7).await, 1);
+    assert_eq!(survivor.get(Tiers::Both, 0).await, 0, "no intent names it");
+}
+
+#[tokio::test]
+async fn a_backlog_of_intents_drains_and_each_is_taken_once() {
+    const BACKLOG: usize = 138_000;
+    let server = Server::start();
+    drains(&server, BACKLOG).await;
+    let calls = |command: &str| -> usize {
+        let stats = server.info(&format!("cmdstat_{command}"));
+        stats.map_or(0, |stats| {
+            stats.split(['=', ',']).nth(1).unwrap().parse().unwrap()
+        })
+    };
+    assert!(calls("hgetall") < 10, "each page reads the whole backlog");
+    assert!(calls("hget") < BACKLOG + BACKLOG / 10, "{}", calls("hget"));
+}
+
+#[tokio::test]
+async fn a_backlog_of_intents_drains_where_hscan_is_refused() {
+    let server = Server::with("user default on nopass ~* +@all -hscan");
+    drains(&server, 3000).await;
 }

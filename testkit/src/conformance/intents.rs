@@ -1,6 +1,6 @@
 //! Write intents.
 
-use std::{collections::BTreeSet, slice};
+use std::{collections::BTreeSet, slice, time::Duration};
 
 use cache_core::l2::{Intent, LEASE_LIFE, Target};
 use tokio::time::{Instant, sleep};
@@ -31,6 +31,7 @@ pub(super) async fn an_overdue_intent_is_taken_until_cleared(client: Client) {
     let intents = [u64::MAX, u64::MAX - 1, 0].map(|id| Intent {
         id,
         targets: targets.clone(),
+        repeat_in: None,
     });
     let [left, renewed, cleared] = &intents;
     let (started, end) = (Instant::now(), l2.log_end(LIMIT).await.unwrap());
@@ -49,11 +50,29 @@ pub(super) async fn an_overdue_intent_is_taken_until_cleared(client: Client) {
     assert_eq!(l2.log_end(LIMIT).await.unwrap(), end);
 }
 
+pub(super) async fn a_repeat_is_overdue_only_after_its_time(client: Client) {
+    let l2 = &client.0;
+    let repeat = |id, delay| Intent {
+        id,
+        targets: vec![Target::Tag("a tag".into())],
+        repeat_in: Some(delay),
+    };
+    let started = Instant::now();
+    let intents = [repeat(1, LEASE_LIFE), repeat(2, Duration::ZERO)];
+    l2.hold_intents(&intents, LIMIT).await.unwrap();
+    l2.clear_intents(&[2], LIMIT).await.unwrap();
+
+    let taken = take(&client, async || {}).await;
+    assert_eq!(taken, [repeat(1, Duration::ZERO)]);
+    assert!(started.elapsed() + SHORT >= 2 * LEASE_LIFE);
+}
+
 pub(super) async fn all_overdue_intents_come_in_pages(client: Client) {
     let ids: Vec<_> = (0..2100).collect();
     let intent = |&id: &u64| Intent {
         id,
         targets: vec![Target::Key(id.to_string())],
+        repeat_in: None,
     };
     let intents: Vec<_> = ids.iter().map(intent).collect();
     client.0.hold_intents(&intents, LIMIT).await.unwrap();

@@ -62,6 +62,7 @@ pub async fn check(connect: impl AsyncFn(&str) -> Arc<dyn L2>) {
         }
         intents::{
             an_overdue_intent_is_taken_until_cleared,
+            a_repeat_is_overdue_only_after_its_time,
         }
         log::{
             following_starts_with_a_gap,

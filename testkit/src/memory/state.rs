@@ -31,7 +31,7 @@ pub(super) struct Data {
     versions: BTreeMap<Target, Expiring<u64>>,
     leases: BTreeMap<String, Expiring<Lease>>,
     /// Each with the time at which it is overdue.
-    intents: BTreeMap<u64, (Instant, Vec<Target>)>,
+    intents: BTreeMap<u64, (Instant, Intent)>,
     pub(super) log: Log,
 }
 
@@ -108,11 +108,11 @@ impl State {
     }
 
     pub(super) fn hold_intents(&mut self, intents: Vec<Intent>) {
-        let overdue = Instant::now() + LEASE_LIFE;
-        let held = intents
-            .into_iter()
-            .map(|intent| (intent.id, (overdue, intent.targets)));
-        self.data.intents.extend(held);
+        for mut intent in intents {
+            let overdue = Instant::now() + intent.repeat_in.unwrap_or_default() + LEASE_LIFE;
+            intent.repeat_in = intent.repeat_in.map(|_| Duration::ZERO);
+            self.data.intents.insert(intent.id, (overdue, intent));
+        }
     }
 
     pub(super) fn clear_intents(&mut self, ids: &[u64]) {
@@ -124,10 +124,7 @@ impl State {
     pub(super) fn take_intents(&mut self) -> Vec<Intent> {
         let overdue: Vec<_> = (self.data.intents.iter())
             .filter(|(_, (overdue, _))| *overdue <= Instant::now())
-            .map(|(&id, (_, targets))| Intent {
-                id,
-                targets: targets.clone(),
-            })
+            .map(|(_, (_, intent))| intent.clone())
             .take(INTENTS_PAGE)
             .collect();
         self.hold_intents(overdue.clone());

@@ -5,7 +5,7 @@ use super::{
     shard::{Removed, Row},
     shards::{Writer, hash_of_shard},
 };
-use crate::{base::runtime::survives, stats::Counter};
+use crate::{base::runtime::dispose, stats::Counter};
 
 /// An insert evicts at most this many entries under its own lock.
 const EVICTIONS_PER_LOCK: usize = 8;
@@ -49,7 +49,8 @@ impl<'a> Cleanup<'a> {
 
     /// Makes room in the shard that took the entry, which saves a lock, unless that shard is small.
     pub(super) fn evict_from(&mut self, shard: &mut Writer<'_>) {
-        let (table, Some(inserted)) = (self.table, &mut self.inserted) else {
+        let table = self.table;
+        let Some(inserted) = &mut self.inserted else {
             return;
         };
         let share = table.capacity / table.shards.count() as u64;
@@ -85,7 +86,7 @@ impl Drop for Cleanup<'_> {
             table.shards.split(table.capacity);
         }
         while let Some(row) = self.removed.pop() {
-            free(row);
+            dispose(row);
         }
     }
 }
@@ -104,12 +105,7 @@ impl Table {
             .find_map(|offset| shards.write(hash(offset)).evict(spared))?;
         self.counters.add(Counter::Evictions);
         let freed = (row.weight, row.bytes.into());
-        free(row);
+        dispose(row);
         Some(freed)
     }
-}
-
-/// A panic in a value's `Drop` is no concern of the call that happens to free it.
-fn free(row: Row) {
-    survives(|| drop(row));
 }
