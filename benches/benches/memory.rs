@@ -68,6 +68,7 @@ fn main() {
     let (before, cache) = (
         heap(),
         Builder::new("churn", TTL)
+            .capacity(10_000)
             .tags(tag)
             .build_l1_only()
             .unwrap(),

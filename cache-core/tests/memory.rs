@@ -1,11 +1,21 @@
 //! What L1 takes of the heap. Allocations are counted by thread.
 
-use std::{collections::HashMap, ops::Range, thread, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
+    ops::Range,
+    sync::Arc,
+    thread,
+    time::Duration,
+};
 
 use allocation_counter::measure;
-use cache_core::{Builder, Instance, cached, invalidate_tag};
+use cache_core::{Builder, Instance, Stats, cached, invalidate_tag};
+use chrono::{DateTime, Utc};
 use futures_util::FutureExt;
-use serde::{Serialize, de::DeserializeOwned};
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
 #[cached(ttl = 600, capacity = 100, tags = ["tag:{id}"])]
 async fn same(id: u32) -> u32 {
@@ -97,5 +107,188 @@ fn a_cache_gives_its_memory_back_when_its_entries_expire() {
     assert!(
         left.bytes_max > 1_000_000 && left.bytes_current < 50_000,
         "{left:?}"
+    );
+}
+
+const LIMIT: u64 = 2 << 20;
+
+/// The heap that a cache keeps, as a share of the limit, once `fill` has made it evict.
+fn heap_over_limit(fill: impl Fn(u32), stats: impl Fn() -> Stats) -> f64 {
+    let instance = Instance::for_test();
+    let _entered = instance.enter();
+    instance.set_memory_limit(LIMIT);
+    let heap = measure(|| {
+        for id in 0.. {
+            fill(id);
+            if id % 16 == 0 && stats().evictions > stats().entries / 4 {
+                break;
+            }
+        }
+    });
+    heap.bytes_current as f64 / LIMIT as f64
+}
+
+/// [`heap_over_limit`] for a function with this key and value.
+macro_rules! share {
+    (|$id:ident| $key_type:ty = $key:expr => $value_type:ty = $value:expr) => {{
+        #[cached(ttl = 600, tiers = l1, skip($id))]
+        fn function($id: u32, _key: $key_type) -> $value_type {
+            _ = $id;
+            $value
+        }
+        let share = heap_over_limit(|$id| _ = function($id, $key), || function_cache().stats());
+        (share, stringify!($key => $value))
+    }};
+    (|$id:ident| $value_type:ty = $value:expr) => {
+        share!(|$id| u32 = $id => $value_type = $value)
+    };
+}
+
+fn assert_within(range: Range<f64>, shares: &[(f64, &str)]) {
+    let is_within = shares.iter().all(|(share, _)| range.contains(share));
+    assert!(is_within, "{shares:#.2?}");
+}
+
+fn document(id: u32) -> Value {
+    json!({"id": id, "owner": {"name": "Ada"}, "lines": [{"count": 1}, {"count": 2}]})
+}
+
+fn small_maps(id: u32) -> Vec<BTreeMap<String, String>> {
+    vec![BTreeMap::from([("id".into(), id.to_string())]); 5]
+}
+
+/// A tree that grows one key at a time is half empty.
+fn grown_tree() -> BTreeMap<u64, u64> {
+    let mut tree = BTreeMap::new();
+    for key in 0..200 {
+        tree.insert(key, key);
+    }
+    tree
+}
+
+#[test]
+fn json_and_maps_keep_to_the_limit() {
+    let shares = [
+        share!(|id| Value = document(id)),
+        share!(|id| Arc<Value> = document(id).into()),
+        share!(|id| Value = json!(vec![id; 100])),
+        share!(|id| Value = json!(vec![(); 100])),
+        share!(|id| HashMap<u32, Value> = (0..20).map(|key| (key, json!(true))).collect()),
+        share!(|id| Vec<BTreeMap<String, String>> = small_maps(id)),
+        share!(|id| BTreeMap<u64, u64> = [(1, 2)].into()),
+        share!(|id| BTreeMap<u64, u64> = (0..200).map(|key| (key, key)).collect()),
+        share!(|id| Vec<BTreeSet<u64>> = vec![[1].into(); 10]),
+        share!(|id| Vec<HashMap<u64, u64>> = vec![[(1, 2)].into(); 10]),
+        share!(|id| BTreeMap<u64, u64> = grown_tree()),
+    ];
+    assert_within(0.55..1.3, &shares);
+}
+
+#[test]
+fn ordinary_rows_fill_most_of_the_limit() {
+    #[derive(Clone, Serialize)]
+    struct Row {
+        id: uuid::Uuid,
+        name: String,
+        note: Option<String>,
+        price: Decimal,
+        created: DateTime<Utc>,
+        cell: Cell,
+    }
+    #[derive(Clone, Serialize)]
+    enum Cell {
+        Empty,
+        Text(String),
+    }
+    fn row(id: u32) -> Row {
+        Row {
+            id: uuid::Uuid::nil(),
+            name: format!("customer number {id:8}"),
+            note: None,
+            price: id.into(),
+            created: DateTime::UNIX_EPOCH,
+            cell: Cell::Empty,
+        }
+    }
+    fn cells() -> Vec<Cell> {
+        let mut cells = vec![Cell::Empty; 50];
+        cells[7] = Cell::Text("seven".into());
+        cells
+    }
+    let shares = [
+        share!(|id| u64 = id.into()),
+        share!(|id| Row = row(id)),
+        share!(|id| Option<Arc<Row>> = Some(row(id).into())),
+        share!(|id| Vec<Row> = vec![row(id); 20]),
+        share!(|id| Vec<Cell> = cells()),
+    ];
+    assert_within(0.7..1.25, &shares);
+}
+
+#[test]
+fn struct_keys_keep_to_the_limit() {
+    #[derive(Clone, Hash, PartialEq, Eq, Serialize, Deserialize)]
+    struct Query {
+        id: u32,
+        text: String,
+        filters: Vec<BTreeMap<String, String>>,
+    }
+    #[derive(Clone, Hash, PartialEq, Eq, Serialize, Deserialize)]
+    struct Price(Decimal);
+
+    let query = |id, length, filters| Query {
+        id,
+        text: "x".repeat(length),
+        filters,
+    };
+    let shares = [
+        share!(|id| Query = query(id, 10, vec![]) => u8 = 0),
+        share!(|id| Query = query(id, 300, vec![]) => u8 = 0),
+        share!(|id| Query = query(id, 10, small_maps(id)) => u8 = 0),
+        share!(|id| Price = Price(id.into()) => u8 = 0),
+    ];
+    assert_within(0.7..1.25, &shares);
+}
+
+#[test]
+fn a_value_with_only_debug_keeps_to_the_limit() {
+    #[derive(Clone, Debug)]
+    struct Only<T>(T);
+    #[derive(Clone, Debug)]
+    #[expect(dead_code, reason = "it is printed")]
+    struct Row {
+        id: u64,
+        name: String,
+        note: Option<String>,
+    }
+    #[derive(Clone)]
+    struct Unquoted(String);
+    impl fmt::Debug for Unquoted {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str(&self.0)
+        }
+    }
+    fn row(id: u32) -> Row {
+        Row {
+            id: id.into(),
+            name: format!("\"customer\", number [{id:8}"),
+            note: None,
+        }
+    }
+    let shares = [
+        share!(|id| Only<String> = Only("x".repeat(20_000))),
+        share!(|id| Option<Only<Vec<u64>>> = Some(Only(vec![0; 1000]))),
+        share!(|id| Vec<Row> = vec![row(id); 20]),
+        share!(|id| Arc<Only<Value>> = Only(document(id)).into()),
+        share!(|id| Only<Vec<BTreeMap<String, String>>> = Only(small_maps(id))),
+        share!(|id| Unquoted = Unquoted("x".repeat(20_000))),
+        share!(|id| Unquoted = Unquoted("Some words: a (short) text, and more. ".repeat(500))),
+    ];
+    assert_within(0.5..1.5, &shares);
+
+    // The text does not show how wide a number is.
+    assert_within(
+        0.1..1.0,
+        &[share!(|id| Only<Vec<u8>> = Only(vec![0; 1000]))],
     );
 }

@@ -6,12 +6,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{cache::Cache, instance::Instance};
 use crate::{
-    base::{
-        error::Error,
-        key::Key,
-        value::{AnyValue, view, view_any},
-    },
-    codec::{self, AnyDigest, Codec, Print, ValueCodec},
+    base::{error::Error, key::Key, value::view_any},
+    codec::{self, AnyDigest, Codec, Print, Sizing, ValueCodec},
     config::{
         Draft,
         shape::{Fallible, Optional, Plain, Shape, value_in},
@@ -222,6 +218,8 @@ impl<K: Key, S: Shape> Builder<K, S> {
     }
 
     /// Like [`compare_by_eq`](Self::compare_by_eq), by what `Debug` shows. Call both if you can.
+    ///
+    /// With [`build_l1_only`](Self::build_l1_only), that text is used to estimate a value's size.
     pub fn compare_by_debug(mut self) -> Self
     where
         S::Value: fmt::Debug + Clone,
@@ -249,7 +247,8 @@ impl<K: Key, S: Shape> Builder<K, S> {
     }
 
     /// Like [`build`](Self::build), for a cache that stays out of L2, so its values need no serde.
-    /// Invalidations still reach every instance.
+    /// Invalidations still reach every instance. For the [memory limit](crate::cached#memory) to see
+    /// what a value points to, call [`weigh`](Self::weigh) or [`compare_by_debug`](Self::compare_by_debug).
     ///
     /// # Errors
     ///
@@ -267,8 +266,10 @@ impl<K: Key, S: Shape> Builder<K, S> {
     }
 
     pub(crate) fn blank(name: &str, ttl: Duration) -> Self {
+        let mut draft = const { Types::of::<K, S>() }.draft(name, ttl);
+        draft.config.sizing = const { Sizing::opaque::<S::Stored>() };
         Self {
-            draft: const { Types::of::<K, S>() }.draft(name, ttl),
+            draft,
             types: PhantomData,
         }
     }
@@ -285,7 +286,7 @@ impl<K: Key, S: Shape> Builder<K, S> {
     where
         S::Stored: Serialize,
     {
-        self.draft.config.size = size::<S::Stored>;
+        self.draft.config.sizing = const { Sizing::serialized::<S::Stored>() };
         self
     }
 
@@ -308,10 +309,6 @@ impl<K: Key, S: Shape> Builder<K, S> {
             types: PhantomData,
         }
     }
-}
-
-fn size<V: Serialize + 'static>(value: &AnyValue) -> usize {
-    codec::size_of_serialized(view::<V>(value))
 }
 
 impl<K, S: Shape> fmt::Debug for Builder<K, S> {

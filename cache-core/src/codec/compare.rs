@@ -35,15 +35,30 @@ pub(crate) fn equal<T: PartialEq + 'static>(one: &dyn Any, other: &dyn Any) -> b
     view_any::<T>(one) == view_any::<T>(other)
 }
 
+/// The crate of each type that this type name mentions.
+pub(super) fn crates_in(type_name: &str) -> impl Iterator<Item = &str> {
+    let paths = type_name.split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)));
+    paths.filter_map(|path| Some(path.split_once("::")?.0))
+}
+
 impl Print {
     pub(crate) const fn of<T: Debug + Clone + 'static>() -> Self {
         Self {
-            write: |value, of_clone, out| match of_clone {
-                true => write!(out, "{:?}", view_any::<T>(value).clone()),
-                false => write!(out, "{:?}", view_any::<T>(value)),
+            write: |value, of_clone, out| {
+                let value = view_any::<T>(value);
+                if of_clone {
+                    write!(out, "{:?}", value.clone())
+                } else {
+                    write!(out, "{value:?}")
+                }
             },
             type_name: type_name::<T>,
         }
+    }
+
+    /// Writes the text until it ends, fails or passes `max_length`.
+    pub(super) fn write_to(&self, value: &dyn Any, out: &mut dyn fmt::Write, max_length: usize) {
+        debug_text::print_to(out, max_length, &|out| (self.write)(value, false, out));
     }
 
     /// A hash of the names of the fields that the text shows.
@@ -54,9 +69,7 @@ impl Print {
 
     /// The `==` of the standard library's types hides nothing, so a `Vec<u8>` need not be printed.
     fn is_of_standard_type(&self) -> bool {
-        let paths = (self.type_name)().split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)));
-        let mut crates = paths.filter_map(|path| Some(path.split_once("::")?.0));
-        crates.all(|name| ["core", "alloc", "std"].contains(&name))
+        crates_in((self.type_name)()).all(|name| ["core", "alloc", "std"].contains(&name))
     }
 
     /// `None` if the text says nothing about the value.

@@ -1,11 +1,11 @@
 //! Compares two `Debug` texts, less what differs between any two copies of a value: the order of a
 //! map or a set, and addresses.
 
-use std::{fmt, ptr};
+use std::fmt;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::format::without_panic;
+use super::format::{stack_position, without_panic};
 
 /// Nesting is told by the stack that it takes, since any bracket in the text may be part of a string.
 const MOST_STACK: usize = 384 << 10;
@@ -17,39 +17,43 @@ pub(super) enum Leniency {
     KnownEqual,
 }
 
+type Writes<'a> = &'a dyn Fn(&mut dyn fmt::Write) -> fmt::Result;
+
 /// What `write` writes, unless it fails, is longer than `max_length` or nests without end.
-pub(super) fn print(
-    max_length: usize,
-    write: &dyn Fn(&mut dyn fmt::Write) -> fmt::Result,
-) -> Option<String> {
-    let mut out = Bounded {
-        text: String::new(),
-        max_length,
-        stack_start: stack_position(),
-    };
-    without_panic(|| write(&mut out).ok())?;
-    Some(out.text)
+pub(super) fn print(max_length: usize, write: Writes<'_>) -> Option<String> {
+    let mut text = String::new();
+    print_to(&mut text, max_length, write)?;
+    Some(text)
 }
 
-struct Bounded {
-    text: String,
+/// Like [`print`], without keeping the text.
+pub(super) fn print_to(
+    out: &mut dyn fmt::Write,
     max_length: usize,
+    write: Writes<'_>,
+) -> Option<()> {
+    let mut bounded = Bounded {
+        out,
+        room: max_length,
+        stack_start: stack_position(),
+    };
+    without_panic(|| write(&mut bounded).ok())
+}
+
+struct Bounded<'a> {
+    out: &'a mut dyn fmt::Write,
+    room: usize,
     stack_start: usize,
 }
 
-fn stack_position() -> usize {
-    let local = 0_u8;
-    ptr::from_ref(&local).addr()
-}
-
-impl fmt::Write for Bounded {
+impl fmt::Write for Bounded<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let stack = stack_position().abs_diff(self.stack_start);
-        if stack > MOST_STACK || self.text.len() + text.len() > self.max_length {
+        if stack > MOST_STACK || text.len() > self.room {
             return Err(fmt::Error);
         }
-        self.text.push_str(text);
-        Ok(())
+        self.room -= text.len();
+        self.out.write_str(text)
     }
 }
 

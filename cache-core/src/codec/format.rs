@@ -3,6 +3,7 @@
 use std::{
     fmt, io,
     panic::{AssertUnwindSafe, catch_unwind},
+    ptr,
 };
 
 use rmp_serde::config::{BytesMode, DefaultConfig, HumanReadableConfig, StructMapConfig};
@@ -100,6 +101,12 @@ impl Writer<'_> {
 /// Runs users' code. What a panic leaves half-built is thrown away.
 pub(super) fn without_panic<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()?
+}
+
+/// An address in the stack frame of the caller, or next to it.
+pub(super) fn stack_position() -> usize {
+    let local = 0_u8;
+    ptr::from_ref(&local).addr()
 }
 
 /// A writer that fails, for good, once it is asked for more than its room.

@@ -18,7 +18,7 @@ use crate::{
         random::Random,
         value::{AnyError, AnyValue},
     },
-    codec::{AnyDigest, ValueCodec, ValueIn},
+    codec::{AnyDigest, Sizing, ValueCodec, ValueIn},
 };
 
 pub(super) type OfValue<T> = Arc<dyn Fn(&AnyValue) -> T + Send + Sync>;
@@ -43,8 +43,7 @@ pub(crate) struct Config {
     pub make_error: Option<fn(Error) -> AnyError>,
     pub tags: Option<TagsOfKey>,
     pub weigh: Option<OfValue<usize>>,
-    /// The bytes that a value shows through `Serialize`, or zero if it has none.
-    pub size: fn(&AnyValue) -> usize,
+    pub sizing: Sizing,
     pub max_age: Option<OfValue<Duration>>,
     pub digest: Option<AnyDigest>,
     /// `None` keeps the cache out of L2.

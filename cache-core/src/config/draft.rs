@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     base::clock::nanos,
-    codec::{Codec, Comparison, ValueIn},
+    codec::{Codec, Comparison, Sizing, ValueIn},
 };
 
 type OfInnerValue<T> = Box<dyn Fn(&dyn Any) -> T + Send + Sync>;
@@ -52,7 +52,7 @@ impl Draft {
             make_error: None,
             tags: None,
             weigh: None,
-            size: |_| 0,
+            sizing: Sizing::Unknown,
             max_age: None,
             digest: None,
             serde: None,
@@ -113,6 +113,9 @@ impl Draft {
             serde.value_in = config.value_in;
         }
         let value_in = config.value_in;
+        if let (Sizing::Unknown, Some(print)) = (config.sizing, self.comparison.print) {
+            config.sizing = Sizing::Printed(print, value_in);
+        }
         config.weigh = (self.weigh).map(|weigh| of_stored(value_in, weigh, 1, usize::MAX));
         config.max_age =
             (self.max_age).map(|cap| of_stored(value_in, cap, Duration::MAX, Duration::ZERO));

@@ -105,10 +105,13 @@ impl Node {
         if since != VALID {
             return self.mark(since);
         }
+        // An inner value's entry pays for its group. Were each value around it to pay again, a
+        // recursive function would count as far more than it takes.
+        let is_paid_for = matches!(self.role, Role::Group) && !theirs.dependents.is_empty();
         let place = theirs.dependents.insert(Arc::downgrade(self));
         let depth = theirs.depth.saturating_add(1);
         let bytes = match source.role {
-            Role::Group => theirs.bytes,
+            Role::Group if !is_paid_for => theirs.bytes,
             _ => SOURCE_BYTES,
         };
         drop(theirs);

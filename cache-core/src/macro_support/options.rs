@@ -42,12 +42,12 @@ where
     builder
 }
 
-/// For a value that stays in process, whose size is estimated if it has `Serialize`.
-pub fn sized<K: Key, S: Shape, M: MaybeSerialize<S>>(
+/// For a value that stays in process, whose size is estimated if it has `Serialize` or `Debug`.
+pub fn sized<K: Key, S: Shape, M: MaybeSerialize<S>, D: MaybeDebug<S::Value>>(
     builder: Builder<K, S>,
-    _: impl FnOnce() -> M,
+    _: impl FnOnce() -> (M, D),
 ) -> Builder<K, S> {
-    M::sized(builder)
+    M::sized::<K, D>(builder)
 }
 
 #[diagnostic::on_unimplemented(

@@ -1,8 +1,12 @@
 //! The limit in bytes that caches without a `capacity` share.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use cache_core::{Builder, Cache, Instance, cached};
+use serde::Serialize;
 
 use crate::support::*;
 
@@ -146,4 +150,107 @@ async fn a_value_that_points_to_itself_is_measured_and_stored() {
     ring.next.get_or_init(|| ring.clone());
     cache.get_or_load(&0, async || ring).await;
     assert_eq!(cache.stats().entries, 1);
+}
+
+#[test]
+fn a_memoised_knapsack_loads_each_state_once() {
+    const ITEMS: u32 = 100;
+    const ROOM: u32 = 1000;
+
+    #[cached(ttl = never)]
+    fn best(item: u32, room: u32) -> u64 {
+        static LOADS: AtomicU32 = AtomicU32::new(0);
+        assert!(LOADS.fetch_add(1, Relaxed) < (ITEMS + 1) * (ROOM + 1));
+        if item == ITEMS {
+            return 0;
+        }
+        let weight = 1 + item * 37 % 97;
+        let without = best(item + 1, room);
+        match room.checked_sub(weight) {
+            Some(left) => without.max(u64::from(item % 13) + best(item + 1, left)),
+            None => without,
+        }
+    }
+    let (_, _entered) = alone();
+    best(0, ROOM);
+    let stats = best_cache().stats();
+    assert!(
+        stats.loads > 80_000 && stats.loads == stats.entries,
+        "{stats:?}"
+    );
+}
+
+#[test]
+fn only_a_value_that_may_hide_its_size_is_capped_at_10_000_entries() {
+    #[derive(Clone, Serialize)]
+    struct Report {
+        #[serde(skip)]
+        _pages: Vec<u8>,
+    }
+    #[cached(ttl = never)]
+    fn report(_id: u32) -> Report {
+        Report { _pages: Vec::new() }
+    }
+    #[cached(ttl = never, weigh = |_| 100)]
+    fn weighed(_id: u32) -> Report {
+        Report { _pages: Vec::new() }
+    }
+    #[cached(ttl = never)]
+    fn text(_id: u32) -> Option<String> {
+        Some(String::new())
+    }
+    let (_, _entered) = alone();
+    for id in 0..11_000 {
+        report(id);
+        weighed(id);
+        text(id);
+    }
+    assert_eq!(report_cache().stats().entries, 10_000);
+    assert_eq!(weighed_cache().stats().entries, 11_000);
+    assert_eq!(text_cache().stats().entries, 11_000);
+}
+
+#[test]
+fn a_value_that_shares_its_children_is_measured_and_stored() {
+    #[derive(Serialize)]
+    struct Shown(Option<Arc<Shown>>, Vec<Arc<Shown>>);
+    #[derive(Debug)]
+    struct Printed(#[expect(dead_code, reason = "it is printed")] Vec<Arc<Printed>>);
+
+    #[cached(ttl = never)]
+    fn shown(depth: u32) -> Arc<Shown> {
+        let child = depth.checked_sub(1).map(shown);
+        Arc::new(Shown(child.clone(), Vec::from_iter(child)))
+    }
+    #[cached(ttl = never)]
+    fn printed(depth: u32) -> Arc<Printed> {
+        let child = depth.checked_sub(1).map(printed);
+        Arc::new(Printed(child.map_or(Vec::new(), |child| vec![child; 2])))
+    }
+    let (_, _entered) = alone();
+    shown(50);
+    printed(50);
+    let stats = shown_cache().stats();
+    assert!(stats.entries == 51 && stats.bytes < MB, "{stats:?}");
+    assert_eq!(printed_cache().stats().entries, 51);
+}
+
+#[test]
+fn sharing_that_serde_gives_no_sign_of_is_followed_only_up_to_the_limit() {
+    #[derive(Clone, Serialize)]
+    #[serde(transparent)]
+    struct Nested(Vec<Arc<Nested>>);
+
+    #[cached(ttl = never)]
+    fn nested() -> Nested {
+        let mut nested = Nested(Vec::new());
+        for _ in 0..100 {
+            nested = Nested(vec![Arc::new(nested); 2]);
+        }
+        nested
+    }
+    let (_, _entered) = alone();
+    Instance::current().set_memory_limit(MB);
+    assert_eq!(nested().0.len(), 2);
+    assert_eq!(nested_cache().stats().entries, 0);
 }

@@ -92,13 +92,15 @@ fn builder(model: &Model) -> TokenStream {
     let pick = quote_spanned!(span=> #private::probe::<#entry>().pick());
     let mut chain =
         quote_spanned!(span=> #private::builder::<#key, _, _, _, _>(|| #pick, #setup, #ttl));
+    let probe = local("value");
     if model.uses_l2() {
-        let value = local("value");
         let abilities =
-            quote!(|| { let #value = #pick.value(); (#value.equality(), #value.debug()) });
+            quote!(|| { let #probe = #pick.value(); (#probe.equality(), #probe.debug()) });
         chain = quote_spanned!(span=> #private::serialized(#chain, #abilities));
     } else {
-        chain = quote_spanned!(span=> #private::sized(#chain, || #pick.value().serialization()));
+        let abilities =
+            quote!(|| { let #probe = #pick.value(); (#probe.serialization(), #probe.debug()) });
+        chain = quote_spanned!(span=> #private::sized(#chain, #abilities));
     }
     for setting in &model.options.settings {
         chain = apply(model, setting, chain);

@@ -10,7 +10,7 @@ pub(super) fn push<T>(column: &mut Vec<T>, item: T) {
 pub(super) fn swap_remove<T>(column: &mut Vec<T>, slot: usize) -> T {
     let item = column.swap_remove(slot);
     let len = column.len();
-    if column.capacity() - len > 8 * spare(len) {
+    if len == 0 || column.capacity() - len > 8 * spare(len) {
         column.shrink_to(len + spare(len));
     }
     item

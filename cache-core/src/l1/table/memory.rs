@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::Table;
 use crate::stats::Outcome;
 
-const DEFAULT_LIMIT: u64 = 256 << 20;
+pub(super) const DEFAULT_LIMIT: u64 = 256 << 20;
 
 /// The caches are ranked anew each time this share of the limit has been evicted.
 const RANKINGS_PER_LIMIT: u64 = 16;

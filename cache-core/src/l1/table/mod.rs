@@ -24,10 +24,11 @@ use std::sync::{
 pub(crate) use bounds::Cleanup;
 use lock::HandleGuard;
 pub(crate) use lock::ReadGuard;
+use memory::DEFAULT_LIMIT;
 pub(crate) use memory::Memory;
 pub(crate) use pairs::{Pairs, Stamp, TypedPairs};
 pub(crate) use shard::{Meta, Row, Shard};
-use shards::Shards;
+use shards::{NO_CAPACITY, Shards};
 use sweep::Sweep;
 
 use crate::{
@@ -41,7 +42,8 @@ use crate::{
     stats::Counters,
 };
 
-const DEFAULT_CAPACITY: u64 = 10_000;
+/// The most entries of a cache that has no `capacity`, and whose values may hide their size.
+const CAPACITY_IF_UNSURE: u64 = 10_000;
 
 /// What the table takes for each entry, besides its key and value.
 const ENTRY_BYTES: usize = 112;
@@ -68,7 +70,11 @@ impl Table {
         pairs: Box<dyn Pairs>,
     ) -> Arc<Self> {
         let options = &config.options;
-        let capacity = options.capacity.unwrap_or(DEFAULT_CAPACITY);
+        let capacity = match options.capacity {
+            Some(capacity) => capacity,
+            None if config.weigh.is_some() || config.sizing.sees_everything() => NO_CAPACITY,
+            None => CAPACITY_IF_UNSURE,
+        };
         let weight_shift = if capacity >> 48 == 0 { 0 } else { 16 };
         let memory = options.capacity.is_none().then(|| memory.clone());
         let has_extras = config.weigh.is_some() || options.audit > 0.0;
@@ -82,7 +88,9 @@ impl Table {
             counters,
             sweep: Sweep::default(),
         });
-        table.memory.iter().for_each(|memory| memory.add(&table));
+        if let Some(memory) = &table.memory {
+            memory.add(&table);
+        }
         table
     }
 
@@ -134,18 +142,25 @@ impl Table {
             None => (weighed.unwrap_or(1) as u64 >> self.weight_shift, None),
         };
         let quiet_until = config.options.quiet_until(&meta.life, meta.leaves_at);
-        let (pair, key_bytes, in_place) = self.shards.pair(key, value, Stamp::new(quiet_until));
-        let value_bytes = weighed_bytes.unwrap_or_else(|| (config.size)(value));
-        let rest = key_bytes + ENTRY_BYTES + meta.node.as_ref().map_or(0, |node| node.bytes());
-        let bytes = value_bytes.max(in_place).saturating_add(rest);
-
         let limit = self.memory.as_ref().map(|memory| memory.limit());
-        let fits = weight.max(1) <= self.capacity && limit.is_none_or(|most| bytes as u64 <= most);
-        fits.then(|| Row {
+        let most = usize::try_from(limit.unwrap_or(DEFAULT_LIMIT)).unwrap_or(usize::MAX);
+        let value_bytes = match weighed_bytes {
+            Some(bytes) => bytes.max(size_of_val(&**value)),
+            None => config.sizing.of(&**value, most),
+        };
+        let (pair, key_bytes) = self.shards.pair(key, value, Stamp::new(quiet_until));
+        let node_bytes = meta.node.as_ref().map_or(0, |node| node.bytes());
+        let bytes = value_bytes.saturating_add(key_bytes + node_bytes + ENTRY_BYTES);
+
+        let weight = weight.max(1);
+        if weight > self.capacity || limit.is_some_and(|limit| bytes as u64 > limit) {
+            return None;
+        }
+        Some(Row {
             hash: key.hash as u32,
             pair,
             meta,
-            weight: weight.max(1),
+            weight,
             bytes: bytes.try_into().unwrap_or(u32::MAX),
         })
     }

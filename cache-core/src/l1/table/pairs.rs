@@ -64,8 +64,8 @@ impl Stamp {
 pub(crate) trait Pairs: Any + Send + Sync {
     /// Another of the same types.
     fn empty(&self) -> Box<dyn Pairs>;
-    /// A copy of the key and the value, and the bytes that each of them takes.
-    fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize, usize);
+    /// A copy of the key and the value, and the bytes that the key takes.
+    fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize);
     fn push(&mut self, pair: AnyPair);
     fn swap_remove(&mut self, slot: usize) -> AnyPair;
     fn key(&self, slot: usize) -> &dyn Any;
@@ -87,14 +87,12 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Pairs for TypedPairs<K, V> {
         Self::boxed()
     }
 
-    fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize, usize) {
-        let (key, value) = (key.get::<K>().clone(), view::<V>(value).clone());
-        let key_bytes = size_of_serialized(&key);
-        (
-            Box::new(Pair { key, value, stamp }),
-            key_bytes,
-            size_of::<V>(),
-        )
+    fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize) {
+        let key = key.get::<K>().clone();
+        let value = view::<V>(value).clone();
+        // It needs no bound, since all of the key has just been hashed.
+        let key_bytes = size_of_serialized(&key, usize::MAX);
+        (Box::new(Pair { key, value, stamp }), key_bytes)
     }
 
     fn push(&mut self, pair: AnyPair) {

@@ -23,6 +23,12 @@ use crate::base::{key::AnyKey, value::AnyValue};
 const ENTRIES_PER_SHARD: u64 = 1024;
 const MOST_SHARDS: u64 = 256;
 
+/// The capacity of a table that only the memory limit bounds.
+pub(super) const NO_CAPACITY: u64 = (1 << 48) - 1;
+/// Few such tables ever reach the limit, and each shard takes memory. So they get larger shards.
+const ENTRIES_PER_SHARD_AT_THE_LIMIT: u64 = 128 * 1024;
+const FEWEST_SHARDS_WITHOUT_CAPACITY: u64 = 8;
+
 pub(super) struct Shards {
     split: OnceLock<Locks<Shard>>,
     first: Locks<Shard>,
@@ -62,7 +68,7 @@ impl Shards {
         }
     }
 
-    pub fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize, usize) {
+    pub fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize) {
         self.pairs.pair(key, value, stamp)
     }
 
@@ -121,15 +127,21 @@ impl Shards {
             return;
         }
         let mut first = self.first.write(0);
-        let Size {
-            entries, weight, ..
-        } = first.size;
-        if !is_due(entries) {
+        let size = first.size;
+        if !is_due(size.entries) {
             return;
         }
-        let expected = capacity / (weight / entries);
-        // Later entries may weigh far less than these.
-        let wanted = (expected / ENTRIES_PER_SHARD).max(capacity / (32 * ENTRIES_PER_SHARD));
+        let wanted = match &self.totals.memory {
+            Some(memory) if capacity == NO_CAPACITY => {
+                let expected = memory.limit() / (size.bytes / size.entries);
+                (expected / ENTRIES_PER_SHARD_AT_THE_LIMIT).max(FEWEST_SHARDS_WITHOUT_CAPACITY)
+            }
+            _ => {
+                let expected = capacity / (size.weight / size.entries);
+                // Later entries may weigh far less than these.
+                (expected / ENTRIES_PER_SHARD).max(capacity / (32 * ENTRIES_PER_SHARD))
+            }
+        };
         let count = 1 << wanted.clamp(2, MOST_SHARDS).ilog2();
         let shards = first.split(count, |hash| place(hash, count));
         self.split.get_or_init(|| Locks::new(shards));
