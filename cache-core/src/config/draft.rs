@@ -91,7 +91,7 @@ impl Draft {
     }
 
     pub fn finish(mut self) -> Config {
-        // The macro's fingerprint sees a constant's name, not its value.
+        // An entry keeps the life that it was stored with, so a shorter one must retire it.
         let options = self.config.options.clone();
         let spans = [
             options.ttl,

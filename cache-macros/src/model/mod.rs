@@ -6,7 +6,7 @@ mod key;
 mod tags;
 mod writer;
 
-use quote::ToTokens;
+use quote::{ToTokens, quote};
 use syn::{Generics, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -16,7 +16,7 @@ pub use self::{
     writer::Writer,
 };
 use crate::{
-    parse::{Function, Options},
+    parse::{ExtraKey, Function, Options, Value},
     rules::Given,
 };
 
@@ -63,10 +63,23 @@ impl<'a> Model<'a> {
             && !self.options.is_zero("ttl")
     }
 
-    /// Changes with the function's text and options, but not with its name or attributes.
+    /// Changes with the function's text, and with the options that decide what an entry holds and
+    /// what ends it. Lifetimes and `version` may be computed, so the cache adds those by value.
     pub fn fingerprint(&self) -> u64 {
+        let options = self.options;
+        let skipped = &options.skip;
+        let is_batch = options.has("batch");
+        let mut tokens = quote!((#(#skipped),*) #is_batch);
+        for ExtraKey { name, ty, value } in &options.key {
+            tokens.extend(quote!((#name: #ty = #value)));
+        }
+        for tag in &options.tags {
+            tag.written.to_tokens(&mut tokens);
+        }
+        if let Some(Value::Expr(cap)) = options.get("max_age").map(|setting| &setting.value) {
+            tokens.extend(quote!((#cap)));
+        }
         let item = &self.function.item;
-        let mut tokens = self.options.tokens.clone();
         item.sig.generics.to_tokens(&mut tokens);
         item.sig.generics.where_clause.to_tokens(&mut tokens);
         item.sig.inputs.to_tokens(&mut tokens);

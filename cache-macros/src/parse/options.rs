@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::{Span, TokenTree};
 use syn::{
     Error, Expr, Ident, Lit, LitBool, Path, Result, Token, Type,
     ext::IdentExt,
@@ -59,7 +59,6 @@ pub struct Options {
     pub key: Vec<ExtraKey>,
     pub tags: Vec<Template>,
     pub krate: Option<Path>,
-    pub tokens: TokenStream,
 }
 
 /// An option with at most one value.
@@ -176,10 +175,7 @@ impl Options {
 
 impl Parse for Options {
     fn parse(input: ParseStream) -> Result<Self> {
-        let mut options = Self {
-            tokens: input.cursor().token_stream(),
-            ..Self::default()
-        };
+        let mut options = Self::default();
         let mut seen = Vec::new();
         while !input.is_empty() {
             let name = Ident::parse_any(input).map_err(|error| {

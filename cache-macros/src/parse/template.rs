@@ -6,6 +6,7 @@ use super::values;
 use crate::syntax::refuse;
 
 pub struct Template {
+    pub written: LitStr,
     /// The text for `format!`, which takes one argument for each placeholder.
     pub format: LitStr,
     pub placeholders: Vec<Placeholder>,
@@ -45,6 +46,7 @@ impl Template {
         }
         let format = LitStr::new(&(format + rest), literal.span());
         Ok(Self {
+            written: literal.clone(),
             format,
             placeholders,
         })

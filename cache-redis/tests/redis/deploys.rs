@@ -1,7 +1,7 @@
 //! Builds of one program, one after another. A process takes only one function for each `name`,
 //! so each build is this test's binary, run again to call one of them.
 
-use std::{env, process::Command};
+use std::{collections::HashMap, env, io, process::Command, time::Duration};
 
 use cache_core::cached;
 use testkit::Server;
@@ -30,15 +30,58 @@ async fn a_change_to_a_functions_text_retires_its_entries() {
     if let Ok(order) = env::var("DEPLOY") {
         return run_build(&order).await;
     }
-    let server = Server::start();
-    let builds = [
+    deploy(&[
         ("first", 1),
         ("first", 1),
         ("renamed", 1),
         ("edited", 4),
         ("edited", 4),
         ("first", 6),
-    ];
+    ]);
+}
+
+/// Defines functions that differ only in these options.
+macro_rules! builds {
+    ($($build:ident($($options:tt)*);)*) => {$(
+        #[cached(name = "price", skip(origin), batch, $($options)*)]
+        async fn $build(origin: u32, ids: &[u8]) -> io::Result<HashMap<u8, u32>> {
+            Ok(ids.iter().map(|id| (*id, origin)).collect())
+        }
+    )*};
+}
+
+builds! {
+    untuned(ttl = 600, stale_if_error = 60);
+    tuned(
+        stale_if_error = "1m", ttl = "10m", max_loads = 4, capacity = 50, weigh = |_| 2,
+        timeout = 20, soft_timeout = 10, takeover_after = 60, audit = 0.001, l1_ttl = 5, max_lag = 9,
+        window = "1ms", detach, early_refresh, error_ttl = 1, codec = msgpack, no_handle,
+    );
+    without_l1(ttl = 600, stale_if_error = 60, tiers = l2);
+    shorter(ttl = 500, stale_if_error = 60);
+    capped(ttl = 500, stale_if_error = 60, max_age = |_| Duration::from_secs(400));
+    tagged(ttl = 500, stale_if_error = 60, tags = ["prices"]);
+    versioned(ttl = 500, stale_if_error = 60, version = 2);
+}
+
+#[test]
+fn tuning_an_option_keeps_entries_unless_it_bears_on_their_value_or_life() {
+    deploy(&[
+        ("untuned", 1),
+        ("tuned", 1),
+        ("without_l1", 1),
+        ("shorter", 4),
+        ("capped", 5),
+        ("shorter", 6),
+        ("tagged", 7),
+        ("shorter", 8),
+        ("versioned", 9),
+    ]);
+}
+
+/// Runs each build in turn. The origin counts up from 1, and each build must get the given price.
+fn deploy(builds: &[(&str, u32)]) {
+    let server = Server::start();
     for (origin, (build, expected)) in (1..).zip(builds) {
         let output = Command::new(env::current_exe().unwrap())
             .args(["a_change_to_a_functions_text", "--nocapture"])
@@ -60,7 +103,15 @@ async fn run_build(order: &str) {
     let price = match build {
         "first" => first(origin).await,
         "renamed" => renamed(origin).await,
-        _ => edited(origin).await,
+        "edited" => edited(origin).await,
+        "untuned" => untuned(origin, &[0]).await.unwrap()[&0],
+        "tuned" => tuned(origin, &[0]).await.unwrap()[&0],
+        "without_l1" => without_l1(origin, &[0]).await.unwrap()[&0],
+        "shorter" => shorter(origin, &[0]).await.unwrap()[&0],
+        "capped" => capped(origin, &[0]).await.unwrap()[&0],
+        "tagged" => tagged(origin, &[0]).await.unwrap()[&0],
+        "versioned" => versioned(origin, &[0]).await.unwrap()[&0],
+        _ => panic!("there is no build {build:?}"),
     };
     println!("price: {price}");
 }
