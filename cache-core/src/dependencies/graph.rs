@@ -66,6 +66,8 @@ struct Links {
     depth: u8,
     /// What its sources count as, for each entry that has it.
     bytes: u32,
+    /// Whether some entry's size includes this group.
+    is_counted: bool,
 }
 
 enum Role {
@@ -105,20 +107,35 @@ impl Node {
         if since != VALID {
             return self.mark(since);
         }
-        // An inner value's entry pays for its group. Were each value around it to pay again, a
-        // recursive function would count as far more than it takes.
-        let is_paid_for = matches!(self.role, Role::Group) && !theirs.dependents.is_empty();
         let place = theirs.dependents.insert(Arc::downgrade(self));
         let depth = theirs.depth.saturating_add(1);
-        let bytes = match source.role {
-            Role::Group if !is_paid_for => theirs.bytes,
+        let share = theirs.bytes;
+        drop(theirs);
+        let bytes = match (&self.role, &source.role) {
+            (Role::Entry(..), Role::Group) => share.max(source.take_uncounted_bytes()),
             _ => SOURCE_BYTES,
         };
-        drop(theirs);
         let mut links = self.links.lock();
         links.sources.push((source.clone(), place));
         links.depth = links.depth.max(depth);
         links.bytes = links.bytes.saturating_add(bytes);
+    }
+
+    /// What a group and the groups under it count as, less those that an entry has counted already.
+    /// Were each outer value to count them again, a recursive function would seem far too large.
+    fn take_uncounted_bytes(&self) -> u32 {
+        if !matches!(self.role, Role::Group) {
+            return 0;
+        }
+        let mut links = self.links.lock();
+        if mem::replace(&mut links.is_counted, true) {
+            return 0;
+        }
+        let mut bytes = links.bytes;
+        for (source, _) in &links.sources {
+            bytes = bytes.saturating_add(source.take_uncounted_bytes());
+        }
+        bytes
     }
 
     /// An estimate of the memory that an entry keeps alive through it.

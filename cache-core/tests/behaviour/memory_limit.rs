@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU32, Ordering::Relaxed},
 };
 
-use cache_core::{Builder, Cache, Instance, cached};
+use cache_core::{Builder, Cache, Instance, cached, tag};
 use serde::Serialize;
 
 use crate::support::*;
@@ -253,4 +253,31 @@ fn sharing_that_serde_gives_no_sign_of_is_followed_only_up_to_the_limit() {
     Instance::current().set_memory_limit(MB);
     assert_eq!(nested().0.len(), 2);
     assert_eq!(nested_cache().stats().entries, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_inner_values_dependencies_count_for_it_or_else_for_the_value_around_it() {
+    fn add_tags(prefix: &str) {
+        for number in 0..500 {
+            tag(format!("{prefix}:{number}"));
+        }
+    }
+    #[cached(ttl = 600)]
+    async fn kept() {
+        add_tags("kept");
+    }
+    #[cached(ttl = 600, tiers = l2)]
+    async fn passing() {
+        add_tags("passing");
+    }
+    #[cached(ttl = 600)]
+    async fn outer() {
+        kept().await;
+        passing().await;
+    }
+    let (_, _entered) = alone();
+    outer().await;
+    for bytes in [kept_cache().stats().bytes, outer_cache().stats().bytes] {
+        assert!((70_000..120_000).contains(&bytes), "{bytes}");
+    }
 }
