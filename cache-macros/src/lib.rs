@@ -24,7 +24,8 @@ pub fn cached(
     options: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
-    let (options, item) = (TokenStream::from(options), TokenStream::from(item));
+    let options = TokenStream::from(options);
+    let item = TokenStream::from(item);
     try_cached(&options, item.clone())
         .unwrap_or_else(|error| expand::refused(error, &options, item).into_iter().collect())
         .into()

@@ -138,11 +138,8 @@ impl<K: Key, S: Shape> Builder<K, S> {
 
     /// Refreshes before expiry, with a chance that rises as expiry nears.
     pub fn early_refresh(mut self) -> Self {
-        self.draft
-            .give("early_refresh")
-            .config
-            .options
-            .early_refresh = true;
+        self.draft.give("early_refresh");
+        self.draft.config.options.early_refresh = true;
         self
     }
 
@@ -155,12 +152,8 @@ impl<K: Key, S: Shape> Builder<K, S> {
     /// Calls of [`Cache::get_or_load_many`] that miss within this time share one load, which is
     /// the first one's.
     pub fn window(mut self, window: Duration) -> Self {
-        self.draft
-            .give("batch")
-            .give("window")
-            .config
-            .options
-            .window = Some(window);
+        self.draft.give("batch").give("window");
+        self.draft.config.options.window = Some(window);
         self
     }
 
@@ -254,7 +247,8 @@ impl<K: Key, S: Shape> Builder<K, S> {
     ///
     /// As [`build`](Self::build).
     pub fn build_l1_only(self) -> Result<Cache<K, S::Output>, Error> {
-        let (mut draft, types) = (self.draft, const { Types::of::<K, S>() });
+        let mut draft = self.draft;
+        let types = const { Types::of::<K, S>() };
         if let Some(fault) = draft.fault(types.names()) {
             let name = &draft.config.names.label;
             return Err(Error::invalid(format_args!("cache `{name}`: {fault}")));

@@ -75,7 +75,8 @@ fn pieces(text: &str, leniency: Leniency) -> impl Iterator<Item = u64> {
         if piece.contains('"') {
             return xxh3_64(piece.as_bytes());
         }
-        let (mut hash, mut is_capacity) = (0, false);
+        let mut hash = 0;
+        let mut is_capacity = false;
         for word in piece.split([' ', ':', '=']).filter(|word| !word.is_empty()) {
             if !is_capacity && !has_address(word) {
                 hash = xxh3_64_with_seed(word.as_bytes(), hash);

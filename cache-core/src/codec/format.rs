@@ -75,8 +75,13 @@ pub(super) fn write(
         });
     let mut writer = Writer { format, msgpack };
     let is_written = without_panic(|| Some(serialize(&mut writer))) == Some(true);
-    writer.msgpack.get_ref().room.ok_or(Refusal::TooLarge)?;
-    is_written.then_some(()).ok_or(Refusal::Lossy)
+    if writer.msgpack.get_ref().room.is_none() {
+        return Err(Refusal::TooLarge);
+    }
+    if !is_written {
+        return Err(Refusal::Lossy);
+    }
+    Ok(())
 }
 
 pub(super) struct Writer<'a> {
@@ -91,7 +96,8 @@ impl Writer<'_> {
             Format::Msgpack | Format::PackedMsgpack => value.serialize(&mut self.msgpack).is_ok(),
             #[cfg(feature = "bincode")]
             Format::Bincode => {
-                let (out, config) = (self.msgpack.get_mut(), bincode::config::standard());
+                let out = self.msgpack.get_mut();
+                let config = bincode::config::standard();
                 bincode::serde::encode_into_std_write(value, out, config).is_ok()
             }
         }

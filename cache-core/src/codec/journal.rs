@@ -15,12 +15,16 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(
     out: &mut Vec<u8>,
     max_size: usize,
 ) -> Result<(), Refusal> {
-    let (start, written) = (out.len(), digest(update).ok_or(Refusal::Lossy)?);
+    let start = out.len();
+    let written = digest(update).ok_or(Refusal::Lossy)?;
     format::write(Format::Msgpack, written, out, max_size, &|writer| {
         writer.serialize(update)
     })?;
     let read = decode::<T>(&out[start..]).and_then(|(copy, _)| digest(&copy));
-    (read == Some(written)).then_some(()).ok_or(Refusal::Lossy)
+    if read != Some(written) {
+        return Err(Refusal::Lossy);
+    }
+    Ok(())
 }
 
 /// The update, and the digest that it had when it was written.

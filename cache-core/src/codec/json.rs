@@ -15,7 +15,9 @@ use super::{
 pub fn payload_as_json(payload: &[u8]) -> Option<String> {
     let plain = decompress(payload, usize::MAX)?;
     let (format, _, body) = format::split(&plain)?;
-    matches!(format, Format::Msgpack | Format::PackedMsgpack).then_some(())?;
+    if !matches!(format, Format::Msgpack | Format::PackedMsgpack) {
+        return None;
+    }
     let mut text = String::new();
     write(&mut Tokens::new(body, false), false, &mut text).ok()?;
     Some(text)
@@ -68,7 +70,9 @@ fn write_items(
     tokens.enter(length)?;
     out.push(open);
     for index in 0..length {
-        out.extend((index > 0).then_some(','));
+        if index > 0 {
+            out.push(',');
+        }
         write_item(tokens, out)?;
     }
     out.push(close);

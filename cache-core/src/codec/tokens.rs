@@ -66,7 +66,10 @@ impl<'de> Tokens<'de> {
     pub fn enter(&mut self, items: usize) -> Result<(), Malformed> {
         self.items = self.items.checked_sub(items).ok_or(Malformed)?;
         self.depth += 1;
-        (self.depth <= MAX_DEPTH).then_some(()).ok_or(Malformed)
+        if self.depth > MAX_DEPTH {
+            return Err(Malformed);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -103,18 +106,23 @@ impl<'de> Tokens<'de> {
         };
         let has_its_length =
             matches!(Marker::from_u8(marker), Marker::FixStr(n) if usize::from(n) == text.len());
-        let rest = rest
-            .strip_prefix(text.as_bytes())
-            .filter(|_| has_its_length);
-        rest.map(|rest| self.input = rest).is_some()
+        if has_its_length && let Some(rest) = rest.strip_prefix(text.as_bytes()) {
+            self.input = rest;
+            return true;
+        }
+        false
     }
 
     /// Takes the next token if it is nil.
     #[inline]
     pub fn skip_nil(&mut self) -> bool {
-        let rest = self.input.strip_prefix(&[Marker::Null.to_u8()]);
-        let rest = rest.filter(|_| !self.is_in_binary);
-        rest.map(|rest| self.input = rest).is_some()
+        if !self.is_in_binary
+            && let Some(rest) = self.input.strip_prefix(&[Marker::Null.to_u8()])
+        {
+            self.input = rest;
+            return true;
+        }
+        false
     }
 
     /// Takes the next token if it is binary.

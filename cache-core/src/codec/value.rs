@@ -69,7 +69,10 @@ impl ValueCodec {
             let serialize = |writer: &mut Writer| (self.serialize)(value, writer);
             let written = format::write(format, digest, out, max_size, &serialize);
             let checked = written.and_then(|()| self.check(value, &out[start..]));
-            checked.inspect_err(|_| out.truncate(start))
+            if checked.is_err() {
+                out.truncate(start);
+            }
+            checked
         };
         match self.codec {
             // Packing fails for a list that only starts with a `u8`, and for a type that reads
@@ -103,9 +106,14 @@ impl ValueCodec {
     /// entry would pass without it. `Debug` does show the field.
     fn digest(&self, stored: &dyn Any) -> Option<u64> {
         let (digest, has_flattened) = self.digest.with_flattening(stored)?;
-        let print = self.comparison.print.filter(|_| has_flattened);
-        let names = print.and_then(|print| print.field_names((self.value_in)(stored)?));
-        Some(digest ^ names.unwrap_or(0))
+        if has_flattened
+            && let Some(print) = self.comparison.print
+            && let Some(value) = (self.value_in)(stored)
+            && let Some(names) = print.field_names(value)
+        {
+            return Some(digest ^ names);
+        }
+        Some(digest)
     }
 
     fn check(&self, value: &dyn Any, plain: &[u8]) -> Result<(), Refusal> {
@@ -113,7 +121,10 @@ impl ValueCodec {
             self.comparison
                 .is_same(value, self.value_in, &|| self.read(plain))
         });
-        (is_same == Some(true)).then_some(()).ok_or(Refusal::Lossy)
+        if is_same != Some(true) {
+            return Err(Refusal::Lossy);
+        }
+        Ok(())
     }
 }
 

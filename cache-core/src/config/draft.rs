@@ -106,7 +106,9 @@ impl Draft {
         let mut config = self.config;
         let uses_l2 = config.serde.is_some() && !config.names.is_ambiguous;
         config.options = options.normalized(uses_l2);
-        config.serde = (config.serde).filter(|_| uses_l2 && !config.options.ttl.is_zero());
+        if !uses_l2 || config.options.ttl.is_zero() {
+            config.serde = None;
+        }
         if let Some(serde) = &mut config.serde {
             serde.codec = self.codec;
             serde.comparison = self.comparison;

@@ -57,19 +57,29 @@ impl Options {
     pub(super) fn normalized(mut self, uses_l2: bool) -> Self {
         if self.capacity == Some(0) {
             self.use_l1 = false;
-            (self.capacity, self.l1_ttl) = (None, None);
-            self.ttl *= u32::from(uses_l2);
+            self.capacity = None;
+            self.l1_ttl = None;
+            if !uses_l2 {
+                self.ttl = Duration::ZERO;
+            }
         }
         if self.ttl.is_zero() {
-            [self.jitter, self.stale, self.stale_if_error] = [Duration::ZERO; 3];
-            (self.negative_ttl, self.early_refresh, self.audit) = (None, false, 0.0);
+            self.jitter = Duration::ZERO;
+            self.stale = Duration::ZERO;
+            self.stale_if_error = Duration::ZERO;
+            self.negative_ttl = None;
+            self.early_refresh = false;
+            self.audit = 0.0;
+        }
+        if self.stale_if_error.is_zero() {
+            self.soft_timeout = None;
         }
         let cut = |wait: Duration| wait.min(CENTURY);
         let is_on = |wait: &Duration| !wait.is_zero();
         Self {
             takeover_after: cut(self.takeover_after),
             timeout: self.timeout.map(cut),
-            soft_timeout: (self.soft_timeout.map(cut)).filter(|_| is_on(&self.stale_if_error)),
+            soft_timeout: self.soft_timeout.map(cut),
             error_ttl: self.error_ttl.map(cut).filter(is_on),
             window: self.window.map(cut).filter(is_on),
             ..self
@@ -131,14 +141,14 @@ impl Options {
 
     /// XFetch (Vattani, Chierichetti and Lowenstein, 2015).
     pub fn refreshes_early(&self, life: &Life, now: Time, random: &Random) -> bool {
-        self.early_refresh && {
-            let lead = life
-                .refresh_scale()
-                .mul_f64(-(1.0 - random.fraction()).ln().min(-0.0));
-            // The first half of a value's life is left alone, however hot the key.
-            let half = life.fresh_until.since(life.loaded_at) / 2;
-            now + lead.min(half) >= life.fresh_until
+        if !self.early_refresh {
+            return false;
         }
+        let scales = -(1.0 - random.fraction()).ln().min(-0.0);
+        let lead = life.refresh_scale().mul_f64(scales);
+        // The first half of a value's life is left alone, however hot the key.
+        let half = life.fresh_until.since(life.loaded_at) / 2;
+        now + lead.min(half) >= life.fresh_until
     }
 
     /// Whether old values outlive a load's start, so that failed loads need a backoff.

@@ -17,7 +17,8 @@ pub(super) struct Facts<'a> {
 
 pub(super) fn fault(options: &Options, facts: &Facts) -> Option<String> {
     let [output, stored, value] = facts.types;
-    let (fallible, optional) = (output != stored, stored != value);
+    let fallible = output != stored;
+    let optional = stored != value;
     let by_builder = facts.source == NameSource::Builder;
     // The compiler checks the rules about types for the macro, as far as it can.
     let rules = [

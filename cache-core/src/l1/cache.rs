@@ -8,7 +8,7 @@ use std::{
 use super::{
     entry::Entry,
     flight::{Flight, FlightResult, Flights, KeyLock},
-    table::{Cleanup, Memory, Meta, Pairs, Row, Shard, Stamp, Table},
+    table::{Cleanup, HitState, Memory, Meta, Pairs, Row, Shard, Table},
 };
 use crate::{
     base::{
@@ -72,8 +72,8 @@ impl L1 {
     /// The shortcut of an ordinary hit: the entry is [usable](Self::status), fresh and due for
     /// nothing. It writes nothing.
     #[inline]
-    pub fn is_plainly_fresh(&self, shard: &Shard, stamp: &Stamp, now: Time) -> bool {
-        stamp.is_quiet(now)
+    pub fn is_plainly_fresh(&self, shard: &Shard, hit_state: &HitState, now: Time) -> bool {
+        hit_state.is_quiet(now)
             && self.table.is_cleared(shard)
             && !self.trust.is_walking()
             && self.is_within_lag(Time(0), now)
@@ -105,25 +105,26 @@ impl L1 {
 
     /// A copy of the key's entry, if `wanted` accepts it.
     pub fn find(&self, key: &AnyKey, wanted: impl Fn(&Meta) -> bool) -> Option<Entry> {
-        let copy = |shard: &Shard, slot| wanted(shard.meta(slot)).then(|| shard.entry(slot));
+        let copy = |shard: &Shard, offset| wanted(shard.meta(offset)).then(|| shard.entry(offset));
         self.table.find(key, copy)?
     }
 
     /// `read` runs under a lock, so it must not use this cache.
     pub fn inspect<T>(&self, key: &AnyKey, read: impl Fn(&Meta) -> T) -> Option<T> {
-        self.table.find(key, |shard, slot| read(shard.meta(slot)))
+        self.table
+            .find(key, |shard, offset| read(shard.meta(offset)))
     }
 
     /// Notes that an audit found the key's entry right at this age, and returns the last such age.
     pub fn note_audit(&self, key: &AnyKey, millis: u32) -> Option<u32> {
-        let note = |shard: &Shard, slot| Some(shard.verified(slot)?.fetch_max(millis, Relaxed));
+        let note = |shard: &Shard, offset| Some(shard.verified(offset)?.fetch_max(millis, Relaxed));
         self.table.find(key, note)?
     }
 
     pub fn lock<'a>(&'a self, key: &'a AnyKey) -> EntryLock<'a> {
         EntryLock {
             flights: self.flights.lock(key),
-            cleanup: Cleanup::new(&self.table),
+            cleanup: self.table.cleanup(),
         }
     }
 
@@ -200,7 +201,7 @@ impl Holder for L1 {
     fn remove_entry(self: Arc<Self>, id: EntryId) {
         // An insert that saw a valid node may still hold the lock.
         self.flights.wait_for_lock(id.hash);
-        self.table.remove_by_id(id, &mut Cleanup::new(&self.table));
+        self.table.remove_by_id(id, &mut self.table.cleanup());
         release(self);
     }
 }

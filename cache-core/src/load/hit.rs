@@ -97,9 +97,9 @@ impl<K: Key, S: Shape, O: Borrow<OpenCache>> TypedCache<K, S, O> {
                     None => return Err(None),
                 }
             };
-            if cache.l1.is_plainly_fresh(shard, &pair.stamp, now) && context::is_plain() {
+            if cache.l1.is_plainly_fresh(shard, &pair.hit_state, now) && context::is_plain() {
                 let is_negative = S::value(&pair.value).is_none();
-                pair.stamp.mark_used();
+                pair.hit_state.mark_used();
                 (cache.counters).request_on(thread, Outcome::L1Hit.unless_negative(is_negative));
                 return Ok(read(&pair.key, &pair.value));
             }
@@ -126,7 +126,7 @@ fn find_usable<'a>(
     now: Time,
 ) -> Option<Found<'a>> {
     let shard = cache.l1.table.read(hash, Some(thread::number()));
-    let slot = shard.slot_where(hash, matches)?;
+    let slot = shard.offset_where(hash, matches)?;
     let is_usable = cache.is_on() && cache.l1.status(shard.meta(slot), now) == Status::Usable;
     is_usable.then_some((shard, slot))
 }

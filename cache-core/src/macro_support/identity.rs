@@ -112,7 +112,8 @@ impl Identity {
             registration.fault.is_none() && self.contests_name(other)
         });
         let fault = rival.map(|(other, _)| {
-            let (first, second) = (other.describe(), self.describe());
+            let first = other.describe();
+            let second = self.describe();
             format!("two cached functions have the name {name:?}: {first} and {second}")
         });
 

@@ -21,9 +21,10 @@ pub use self::{
     failures::{error_ttl, timeout},
     identity::Parameter,
     options::{audit, negative_ttl, serialized, sized, stale_if_error, weigh},
-    probe::{builder, probe, probe_of},
+    probe::{builder, probe},
     site::Site,
-    writes::add_keys,
+    tags::probe_tag_part,
+    writes::{add_keys, probe_output},
 };
 pub use crate::{
     api::{Write, Writing},

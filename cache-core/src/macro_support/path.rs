@@ -13,13 +13,13 @@ impl Scope {
     /// `closure` is a name such as `shop::Repo<u8>::get<i32>::{{closure}}`.
     pub fn of(closure: &str) -> Self {
         let function = without_lifetimes(closure.trim_end_matches("::{{closure}}"));
-        let (mut path, mut arguments) = (String::new(), String::new());
-        let (mut depth, mut scope_ends) = (0_usize, (0, 0));
+        let mut path = String::new();
+        let mut arguments = String::new();
+        let mut depth = 0_usize;
+        let mut scope_ends = (0, 0);
         for (position, symbol) in function.char_indices() {
-            let (before, after) = (
-                &function[..position],
-                &function[position + symbol.len_utf8()..],
-            );
+            let before = &function[..position];
+            let after = &function[position + symbol.len_utf8()..];
             let is_quoted = before.ends_with('\'') && after.starts_with('\'');
             let follows_name = before.ends_with(|last: char| last.is_alphanumeric() || last == '_');
             if symbol == '<' && !is_quoted && (follows_name || depth > 0) {

@@ -3,7 +3,7 @@
 //! Trait impls for `Result<T, E>` and for any `T` would overlap. Method lookup has no such limit:
 //! it tries each step of a `Deref` chain, and takes the first whose `impl` applies.
 
-use std::{marker::PhantomData, ops::Deref, time::Duration};
+use std::{marker::PhantomData, time::Duration};
 
 use super::{
     bounds::{Known, Unnested, Value},
@@ -15,7 +15,27 @@ use crate::{
     config::shape::{Fallible, Optional, Plain, Shape},
 };
 
-pub struct Probe<R, const STEP: u8>(PhantomData<fn() -> R>);
+/// Defines a type that stands for `R`, and derefs from each `STEP` to the next.
+macro_rules! probe_type {
+    ($(#[$doc:meta])* $name:ident: $($from:literal => $to:literal),*) => {
+        $(#[$doc])*
+        pub struct $name<R, const STEP: u8>(std::marker::PhantomData<fn() -> R>);
+
+        $(impl<R> std::ops::Deref for $name<R, $from> {
+            type Target = $name<R, $to>;
+
+            fn deref(&self) -> &Self::Target {
+                &$name(std::marker::PhantomData)
+            }
+        })*
+    };
+}
+pub(super) use probe_type;
+
+probe_type! {
+    /// Asks about a cached function's return type, or its value's.
+    Probe: 0 => 1, 1 => 2, 2 => 3, 3 => 4, 4 => 5
+}
 
 /// The shape `S` around the value `T`, and what becomes of its errors.
 pub struct Pick<T, S, Errors>(PhantomData<fn(T, S, Errors)>);
@@ -24,29 +44,11 @@ pub fn probe<R>() -> Probe<R, 0> {
     Probe(PhantomData)
 }
 
-pub fn probe_of<R>(_: &R) -> Probe<R, 0> {
-    probe()
-}
-
 impl<T, S, Errors> Pick<T, S, Errors> {
     pub fn value(&self) -> Probe<T, 0> {
         probe()
     }
 }
-
-macro_rules! steps {
-    ($($from:literal => $to:literal),*) => {$(
-        impl<R> Deref for Probe<R, $from> {
-            type Target = Probe<R, $to>;
-
-            fn deref(&self) -> &Self::Target {
-                &Probe(PhantomData)
-            }
-        }
-    )*};
-}
-
-steps!(0 => 1, 1 => 2, 2 => 3, 3 => 4, 4 => 5, 5 => 6, 6 => 7);
 
 macro_rules! picks {
     ($($step:literal: [$($generics:tt)*] $output:ty => $shape:ty, $errors:ty $(, $bound:path)?;)*) => {$(

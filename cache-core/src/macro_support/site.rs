@@ -73,7 +73,8 @@ impl Site {
         let definition = match self.find(id) {
             Some(definition) => definition,
             None => {
-                let (name, types) = (type_name::<F>(), const { &Types::of::<K, S>() });
+                let name = type_name::<F>();
+                let types = const { &Types::of::<K, S>() };
                 self.define(Marker { id, name }, parameters, types, &|setup| {
                     builder(setup).draft
                 })
@@ -128,7 +129,8 @@ impl Site {
             &*Box::leak(Box::new(create(Some(fault))))
         };
 
-        let (mut place, mut is_taken) = (&self.first, false);
+        let mut place = &self.first;
+        let mut is_taken = false;
         loop {
             let known = place.get_or_init(|| Instantiation {
                 marker,

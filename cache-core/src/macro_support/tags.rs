@@ -2,10 +2,20 @@
 
 use std::{
     fmt::{Display, LowerHex},
+    marker::PhantomData,
     ops::Deref,
 };
 
-use super::{list::List, probe::Probe};
+use super::{list::List, probe::probe_type};
+
+probe_type! {
+    /// Asks about the type of a part of a tag.
+    TagProbe: 0 => 1, 1 => 2, 2 => 3, 3 => 4, 4 => 5, 5 => 6, 6 => 7
+}
+
+pub fn probe_tag_part<R>(_: &R) -> TagProbe<R, 0> {
+    TagProbe(PhantomData)
+}
 
 /// A digest is one id.
 pub trait Digest {}
@@ -22,7 +32,7 @@ pub trait NoList {}
 
 macro_rules! accept {
     ($($step:literal: [$($bound:tt)*];)*) => {$(
-        impl<T: ?Sized + $($bound)*> Probe<&T, $step> {
+        impl<T: ?Sized + $($bound)*> TagProbe<&T, $step> {
             pub fn tag_part<'a>(&self, part: &'a T) -> &'a T {
                 part
             }
@@ -41,7 +51,7 @@ accept! {
 /// The text spares the user a second error, which would suggest `{ids:?}`.
 macro_rules! refuse {
     ($($step:literal: [$($generics:tt)*] $part:ty;)*) => {$(
-        impl<$($generics)*> Probe<&$part, $step> {
+        impl<$($generics)*> TagProbe<&$part, $step> {
             pub fn tag_part(&self, _: &$part) -> &'static str where $part: NoList {
                 ""
             }

@@ -1,8 +1,8 @@
 //! What `#[invalidates]` needs to know about its function's arguments and result.
 
-use std::convert::identity;
+use std::{convert::identity, marker::PhantomData};
 
-use super::{list::List, probe::Probe};
+use super::{list::List, probe::probe_type};
 use crate::{
     api::{Cache, Write},
     base::key::{AsKey, Key},
@@ -38,7 +38,9 @@ macro_rules! many {
         {
             fn add_to<R: 'static>(self, write: &mut Write, cache: &Cache<K, R>) {
                 let ($($part,)* list) = self;
-                list.items().for_each(|item| write.key(cache, &($($part,)* item)));
+                for item in list.items() {
+                    write.key(cache, &($($part,)* item));
+                }
             }
         }
     )*};
@@ -57,9 +59,18 @@ pub fn add_keys<K, R: 'static, Form>(
     keys.add_to(write, cache);
 }
 
+probe_type! {
+    /// Asks about the return type of a function that writes.
+    OutputProbe: 0 => 1, 1 => 2
+}
+
+pub fn probe_output<R>(_: &R) -> OutputProbe<R, 0> {
+    OutputProbe(PhantomData)
+}
+
 macro_rules! failures {
     ($($step:literal: [$($generics:tt)*] $output:ty => |$result:pat_param| $has_failed:expr;)*) => {$(
-        impl<$($generics)*> Probe<$output, $step> {
+        impl<$($generics)*> OutputProbe<$output, $step> {
             pub fn has_failed(&self, $result: &$output) -> bool {
                 $has_failed
             }
@@ -83,7 +94,7 @@ impl<T, R> Held<T, R> {
     }
 }
 
-impl<T, E: Send> Probe<Result<T, E>, 0> {
+impl<T, E: Send> OutputProbe<Result<T, E>, 0> {
     #[expect(clippy::type_complexity, reason = "each step spells out its own types")]
     pub fn hold(
         &self,
@@ -95,13 +106,13 @@ impl<T, E: Send> Probe<Result<T, E>, 0> {
 
 /// Holding this error would keep the future from being `Send`. So it is returned at once, and the
 /// invalidation goes out behind the call.
-impl<T, E> Probe<Result<T, E>, 1> {
+impl<T, E> OutputProbe<Result<T, E>, 1> {
     pub fn hold(&self, result: Result<T, E>) -> Result<Held<T, Result<T, E>>, Result<T, E>> {
         result.map(|value| Held(value, Ok)).map_err(Err)
     }
 }
 
-impl<R> Probe<R, 2> {
+impl<R> OutputProbe<R, 2> {
     pub fn hold(&self, result: R) -> Result<Held<R, R>, R> {
         Ok(Held(result, identity))
     }
@@ -113,7 +124,7 @@ impl<R> Probe<R, 2> {
 )]
 pub trait NoFuture {}
 
-impl<R: Future> Probe<R, 0> {
+impl<R: Future> OutputProbe<R, 0> {
     pub fn is_no_future(&self)
     where
         R: NoFuture,
@@ -121,6 +132,6 @@ impl<R: Future> Probe<R, 0> {
     }
 }
 
-impl<R> Probe<R, 1> {
+impl<R> OutputProbe<R, 1> {
     pub fn is_no_future(&self) {}
 }

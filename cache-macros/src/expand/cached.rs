@@ -55,14 +55,16 @@ fn function(model: &Model, site: &TokenStream) -> TokenStream {
 
 fn handle(model: &Model, site: &TokenStream) -> TokenStream {
     let item = &model.function.item;
-    let (vis, function) = (&item.vis, item.sig.ident.unraw());
+    let vis = &item.vis;
+    let function = item.sig.ident.unraw();
     let name = handle_name(&function);
     let doc = format!("The cache of `{function}`, to invalidate, inspect or write through.");
     let inherited = item
         .attrs
         .iter()
         .filter(|attribute| is_inherited(attribute));
-    let (generics, where_clause) = (&model.generics, &model.generics.where_clause);
+    let generics = &model.generics;
+    let where_clause = &model.generics.where_clause;
     let key = site::key_type(model);
     let span = lone_reference(&key).unwrap_or_else(Span::call_site);
     let krate = crate_path(&model.options.krate, span);
@@ -107,7 +109,8 @@ fn calls_itself(name: &Ident, body: &Block) -> bool {
         .collect();
     let tokens: Vec<_> = tokens.iter().map(String::as_str).collect();
     (0..tokens.len()).any(|position| {
-        let (before, after) = (&tokens[..position], &tokens[position + 1..]);
+        let before = &tokens[..position];
+        let after = &tokens[position + 1..];
         let is_own = matches!(before, [.., "self", "."] | [.., "self" | "Self", ":", ":"])
             || !matches!(before, [.., "." | "fn"] | [.., ":", ":"]);
         name == tokens[position] && is_own && matches!(after, ["(", ..] | [":", ":", "<", ..])

@@ -24,7 +24,7 @@ pub fn function(writer: &Writer) -> TokenStream {
     let mut output = function.output.clone();
     InferUnnamed.visit_type_mut(&mut output);
     let block = function.item.block.clone();
-    let probe = quote!(#private::probe_of(&#result));
+    let probe = quote!(#private::probe_output(&#result));
 
     let statements = if function.style == Style::Plain {
         let check = quote_spanned!(at(&function.output)=> #probe.is_no_future(););
@@ -77,8 +77,10 @@ fn targets(writer: &Writer, private: &TokenStream) -> TokenStream {
 }
 
 fn keys(writer: &Writer, KeyCall { function, parts }: &KeyCall) -> TokenStream {
-    let (private, span) = (support(&writer.targets.krate, function), at(function));
-    let (write, cache) = (local("write"), handle(function));
+    let private = support(&writer.targets.krate, function);
+    let span = at(function);
+    let write = local("write");
+    let cache = handle(function);
     let parts = tuple(parts.iter().map(|part| quote_spanned!(span=> &(#part))));
     // So that an error about the whole tuple points at the function.
     let keys = Ident::new("__keys", Span::mixed_site().located_at(span));

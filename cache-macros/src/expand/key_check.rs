@@ -87,12 +87,14 @@ fn definition(model: &Model, parts: &[(usize, &Expr)], variables: &[&Variable]) 
     let pattern =
         tuple((0..model.key.parts.len()).map(|position| part(position).into_token_stream()));
     let comparisons = parts.iter().map(|(position, value)| {
-        let (mut value, part) = ((*value).clone(), part(*position));
+        let mut value = (*value).clone();
+        let part = part(*position);
         RenameSelf.visit_expr_mut(&mut value);
         quote!(#private::is_part(&&(#value), #part))
     });
     let (parameters, prelude) = loader::parameters(model, variables.iter().copied());
-    let (key_type, output) = (site::key_type(model), &model.function.output);
+    let key_type = site::key_type(model);
+    let output = &model.function.output;
     quote! {
         #[allow(unused_variables, unused_mut)]
         let #closure = async move |#key: &#key_type, #is_same: &::core::cell::Cell<bool>, #parameters| {

@@ -41,7 +41,10 @@ fn rename_in_tokens(tokens: TokenStream) -> TokenStream {
     let declares_method = tokens.windows(2).any(
         |pair| matches!(pair, [TokenTree::Ident(keyword), TokenTree::Ident(_)] if keyword == "fn"),
     );
-    for position in (0..tokens.len()).filter(|_| !declares_method) {
+    if declares_method {
+        return tokens.into_iter().collect();
+    }
+    for position in 0..tokens.len() {
         let starts_path = tokens
             .get(position + 1)
             .is_some_and(|next| is_punct(next, ':'));

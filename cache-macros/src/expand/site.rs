@@ -84,7 +84,8 @@ fn parameters(model: &Model, private: &TokenStream) -> Vec<TokenStream> {
 fn builder(model: &Model) -> TokenStream {
     let setup = local("setup");
     let output = &model.function.output;
-    let (private, span) = (private(model, output), at(output));
+    let private = private(model, output);
+    let span = at(output);
     let key = checked_key(model);
     let entry = entry_output(model);
     let ttl = model.options.get("ttl").map(|ttl| value(model, ttl));
@@ -124,7 +125,8 @@ fn checked_key(model: &Model) -> TokenStream {
 fn apply(model: &Model, setting: &Setting, builder: TokenStream) -> TokenStream {
     let span = at(&setting.name);
     let method = syn::Ident::new(&setting.name.to_string(), span);
-    let (private, value) = (private(model, &setting.name), value(model, setting));
+    let private = private(model, &setting.name);
+    let value = value(model, setting);
     let this = syn::Ident::new("__builder", Span::mixed_site().located_at(span));
     let call = match method.to_string().as_str() {
         "tiers" if model.options.is("tiers", "l2") => quote!(#this.l2_only()),
@@ -153,15 +155,18 @@ fn value(model: &Model, setting: &Setting) -> TokenStream {
         Value::On => quote!(),
         Value::Expr(expr) => expr.to_token_stream(),
         Value::Duration(duration) => {
-            let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
+            let seconds = duration.as_secs();
+            let nanos = duration.subsec_nanos();
             quote!(::core::time::Duration::new(#seconds, #nanos))
         }
         Value::DurationExpr(expr) => {
-            let (setup, option) = (local("setup"), setting.name.to_string());
+            let setup = local("setup");
+            let option = setting.name.to_string();
             quote_spanned!(at(expr)=> #setup.duration(#option, #expr))
         }
         Value::Word(word, span) => {
-            let (krate, span) = (crate_path(&model.options.krate, at(span)), at(span));
+            let krate = crate_path(&model.options.krate, at(span));
+            let span = at(span);
             match *word {
                 "never" => quote!(::core::time::Duration::MAX),
                 "msgpack" => quote_spanned!(span=> #krate::Codec::Msgpack),

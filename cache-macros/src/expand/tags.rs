@@ -57,7 +57,7 @@ pub fn format(
         let fields = &placeholder.fields;
         let part = local("part");
         quote_spanned!(at(&template.format)=> match &(#variable) #(.#fields)* {
-            #part => #private::probe_of(&#part).tag_part(#part),
+            #part => #private::probe_tag_part(&#part).tag_part(#part),
         })
     });
     let format = &template.format;

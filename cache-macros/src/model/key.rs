@@ -180,7 +180,10 @@ fn batch_part(last: Option<(usize, &Argument)>, option: &Ident, options: &Option
         },
         list => wrapped(list, "Vec"),
     };
-    match id.filter(|_| argument.variable().is_some()) {
+    if argument.variable().is_none() {
+        return refuse(&argument.ty, MESSAGE);
+    }
+    match id {
         Some(id) if matches!(bare_type(id), Type::Reference(_)) => {
             refuse(id, "the ids of a batch must be owned, such as `String`")
         }
@@ -198,7 +201,9 @@ fn owned(ty: &Type, advice: &str, options: &Options) -> Result<Type> {
         let optional = inner(optional)?;
         return Ok(parse_quote_spanned!(span=> ::core::option::Option<#optional>));
     }
-    if let Some(target) = wrapped(ty, "Cow").filter(|_| Passing::of(ty) == Passing::Cow) {
+    if let Some(target) = wrapped(ty, "Cow")
+        && Passing::of(ty) == Passing::Cow
+    {
         return owned(&parse_quote_spanned!(span=> &#target), advice, options);
     }
     let is_cow = |ty| matches!(Passing::of(ty), Passing::Cow | Passing::OptionalCow);
@@ -224,7 +229,8 @@ fn owned(ty: &Type, advice: &str, options: &Options) -> Result<Type> {
                 Ok(parse_quote_spanned!(span=> ::std::vec::Vec<#item>))
             }
             target => {
-                let (target, krate) = (inner(target)?, crate_path(&options.krate, span));
+                let target = inner(target)?;
+                let krate = crate_path(&options.krate, span);
                 Ok(parse_quote_spanned!(span=> #krate::__private::Owned<#target>))
             }
         },

@@ -26,22 +26,18 @@ impl<'a> Tag<'a> {
 }
 
 fn find(wanted: &str, key: &Key) -> Option<(Ident, usize)> {
-    let exact = key.parts.iter().enumerate().find_map(|(part, found)| {
-        let name = found
-            .names
-            .iter()
-            .find(|name| name.unraw() == wanted)?
-            .clone();
-        Some((name, part))
-    });
+    for (position, part) in key.parts.iter().enumerate() {
+        if let Some(name) = part.names.iter().find(|name| name.unraw() == wanted) {
+            return Some((name.clone(), position));
+        }
+    }
     // Each entry of a batch has one of the `ids`, so `{id}` names it too.
-    exact.or_else(|| {
-        let ids = key.parts.last()?;
-        let is_singular =
-            matches!(ids.source, Source::Batch(_)) && ids.names[0] == format!("{wanted}s");
-        let name = syn::parse_str(wanted).ok().filter(|_| is_singular)?;
-        Some((name, key.parts.len() - 1))
-    })
+    let ids = key.parts.last()?;
+    if !matches!(ids.source, Source::Batch(_)) || ids.names[0] != format!("{wanted}s") {
+        return None;
+    }
+    let name = syn::parse_str(wanted).ok()?;
+    Some((name, key.parts.len() - 1))
 }
 
 fn unknown(name: &str, key: &Key) -> String {

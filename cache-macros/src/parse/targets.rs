@@ -33,7 +33,8 @@ impl Parse for Targets {
         const EXAMPLE: &str =
             "`keys = [price(id)]`, `tags = [\"product:{id}\"]` or `all = [search]`";
         let misuse = |span| Error::new(span, format!("say what to invalidate, as in {EXAMPLE}"));
-        let (mut targets, mut seen) = (Self::default(), Vec::new());
+        let mut targets = Self::default();
+        let mut seen = Vec::new();
         while !input.is_empty() {
             let name = Ident::parse_any(input).map_err(|error| misuse(error.span()))?;
             if seen.contains(&name) {
@@ -69,7 +70,8 @@ impl KeyCall {
         let (function, parts) = match bare_expr(expr) {
             Expr::Call(call) => (function(&call.func)?, &call.args),
             Expr::MethodCall(call) if is_self(&call.receiver) => {
-                let (method, generics) = (&call.method, &call.turbofish);
+                let method = &call.method;
+                let generics = &call.turbofish;
                 let path = parse_quote_spanned!(method.span()=> Self::#method #generics);
                 (path, &call.args)
             }

@@ -26,7 +26,8 @@ impl Template {
         if text.is_empty() {
             return refuse(literal, "a tag can't be empty");
         }
-        let (mut format, mut placeholders) = (String::new(), Vec::new());
+        let mut format = String::new();
+        let mut placeholders = Vec::new();
         let mut rest = &*text;
         while let Some((before, opened)) = rest.split_once('{') {
             format.extend([before, "{"]);

@@ -1,18 +1,60 @@
 //! What follows a change to the table: evicting down to its bounds, and freeing what was removed.
 
+use std::sync::Arc;
+
 use super::{
-    Table,
+    memory::Memory,
     shard::{Removed, Row},
-    shards::{Writer, hash_of_shard},
+    shards::{NO_CAPACITY, Shards, Writer},
 };
-use crate::{base::runtime::dispose, stats::Counter};
+use crate::{base::runtime::dispose, config::Config, stats::Counter};
+
+/// The most entries of a cache that has no `capacity`, and whose values may hide their size.
+const CAPACITY_IF_UNSURE: u64 = 10_000;
 
 /// An insert evicts at most this many entries under its own lock.
 const EVICTIONS_PER_LOCK: usize = 8;
 
+/// What a table must stay within.
+pub(super) struct Bounds {
+    /// Weights and the capacity lose this many low bits, so that their sums can't overflow.
+    pub weight_shift: u32,
+    pub capacity: u64,
+    /// The limit that it shares with other caches, if it has no capacity of its own.
+    pub memory: Option<Arc<Memory>>,
+}
+
+impl Bounds {
+    pub fn new(config: &Config, memory: &Arc<Memory>) -> Self {
+        if let Some(capacity) = config.options.capacity {
+            let weight_shift = if capacity <= NO_CAPACITY { 0 } else { 16 };
+            return Self {
+                weight_shift,
+                capacity: capacity >> weight_shift,
+                memory: None,
+            };
+        }
+        let knows_sizes = config.weigh.is_some() || config.sizing.sees_everything();
+        Self {
+            weight_shift: 0,
+            capacity: if knows_sizes {
+                NO_CAPACITY
+            } else {
+                CAPACITY_IF_UNSURE
+            },
+            memory: Some(memory.clone()),
+        }
+    }
+
+    pub fn memory_limit(&self) -> Option<u64> {
+        self.memory.as_ref().map(|memory| memory.limit())
+    }
+}
+
 /// Work that must wait until the caller has released its locks. Dropping this does it.
 pub(crate) struct Cleanup<'a> {
-    table: &'a Table,
+    shards: &'a Shards,
+    bounds: &'a Bounds,
     pub(super) removed: Removed,
     inserted: Option<Inserted>,
 }
@@ -26,9 +68,10 @@ struct Inserted {
 }
 
 impl<'a> Cleanup<'a> {
-    pub fn new(table: &'a Table) -> Self {
+    pub(super) fn new(shards: &'a Shards, bounds: &'a Bounds) -> Self {
         Self {
-            table,
+            shards,
+            bounds,
             removed: Removed::new(),
             inserted: None,
         }
@@ -49,18 +92,18 @@ impl<'a> Cleanup<'a> {
 
     /// Makes room in the shard that took the entry, which saves a lock, unless that shard is small.
     pub(super) fn evict_from(&mut self, shard: &mut Writer<'_>) {
-        let table = self.table;
+        let capacity = self.bounds.capacity;
         let Some(inserted) = &mut self.inserted else {
             return;
         };
-        let share = table.capacity / table.shards.count() as u64;
+        let share = capacity / self.shards.count() as u64;
         for _ in 0..EVICTIONS_PER_LOCK {
             if inserted.weight_owed > 0
-                && shard.total_weight() > table.capacity
+                && shard.total_weight() > capacity
                 && shard.size.weight > share - share / 8
                 && let Some(row) = shard.evict(Some(inserted.id))
             {
-                table.counters.add(Counter::Evictions);
+                self.shards.counters.add(Counter::Evictions);
                 inserted.weight_owed = inserted.weight_owed.saturating_sub(row.weight);
                 self.removed.push(row);
             } else {
@@ -73,39 +116,21 @@ impl<'a> Cleanup<'a> {
 impl Drop for Cleanup<'_> {
     fn drop(&mut self) {
         if let Some(mut inserted) = self.inserted.take() {
-            let table = self.table;
+            let shards = self.shards;
+            let bounds = self.bounds;
             while inserted.weight_owed > 0
-                && table.shards.size().weight > table.capacity
-                && let Some((weight, _)) = table.evict(Some(inserted.id))
+                && shards.size().weight > bounds.capacity
+                && let Some(freed) = shards.evict(Some(inserted.id))
             {
-                inserted.weight_owed = inserted.weight_owed.saturating_sub(weight);
+                inserted.weight_owed = inserted.weight_owed.saturating_sub(freed.weight);
             }
-            if let Some(memory) = &table.memory {
-                memory.make_room(inserted.bytes, Some((table, inserted.id)));
+            if let Some(memory) = &bounds.memory {
+                memory.make_room(inserted.bytes, Some((shards, inserted.id)));
             }
-            table.shards.split(table.capacity);
+            shards.split(bounds.capacity, bounds.memory_limit());
         }
         while let Some(row) = self.removed.pop() {
             dispose(row);
         }
-    }
-}
-
-impl Table {
-    /// Evicts and frees an entry other than `spared`, and returns its weight and its bytes.
-    pub(super) fn evict(&self, spared: Option<(u32, u64)>) -> Option<(u64, u64)> {
-        let shards = &self.shards;
-        // The count of evictions takes the shards in turn.
-        let start = self.counters.get(Counter::Evictions) as usize % shards.count();
-        let hash = |offset| hash_of_shard(start + offset);
-        // The heavier of two, which keeps the shards about equal.
-        let weight = |offset| shards.read(hash(offset), None).size.weight;
-        let first = usize::from(weight(1) > weight(0));
-        let row = (first..first + shards.count())
-            .find_map(|offset| shards.write(hash(offset)).evict(spared))?;
-        self.counters.add(Counter::Evictions);
-        let freed = (row.weight, row.bytes.into());
-        dispose(row);
-        Some(freed)
     }
 }

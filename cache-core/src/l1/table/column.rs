@@ -7,8 +7,8 @@ pub(super) fn push<T>(column: &mut Vec<T>, item: T) {
     column.push(item);
 }
 
-pub(super) fn swap_remove<T>(column: &mut Vec<T>, slot: usize) -> T {
-    let item = column.swap_remove(slot);
+pub(super) fn swap_remove<T>(column: &mut Vec<T>, offset: usize) -> T {
+    let item = column.swap_remove(offset);
     let len = column.len();
     if len == 0 || column.capacity() - len > 8 * spare(len) {
         column.shrink_to(len + spare(len));

@@ -34,7 +34,7 @@ struct Ends {
 }
 
 pub(super) struct Queues {
-    /// By slot.
+    /// By offset.
     links: Vec<Link>,
     /// By [`Queue`].
     ends: [Ends; 3],
@@ -43,7 +43,7 @@ pub(super) struct Queues {
     target: f32,
 }
 
-/// Clears a slot's mark, and says whether it was marked as used.
+/// Clears an offset's mark, and says whether it was marked as used.
 pub(super) type TakeUsed<'a> = &'a dyn Fn(usize) -> bool;
 
 impl Queues {
@@ -61,29 +61,32 @@ impl Queues {
         }
     }
 
-    /// Adds the next slot. One that `is_proven` skips the new queue.
+    /// Adds the next offset. One that `is_proven` skips the new queue.
     pub fn push(&mut self, hash: u32, is_proven: bool, take_used: TakeUsed<'_>) {
-        let slot = self.links.len();
+        let offset = self.links.len();
+        let entries = self.links.len();
         let ghost = self.ghosts.take(hash);
-        let ghost = ghost.filter(|ghost| ghost.age < slot - slot / 10);
-        if let Some(ghost) = ghost.as_ref().filter(|ghost| ghost.age <= slot / 10) {
+        // A key that was away for longer would have been evicted from either queue.
+        let ghost = ghost.filter(|ghost| ghost.age < entries - entries / 10);
+        // A slightly longer queue would have kept this one.
+        if let Some(ghost) = &ghost
+            && ghost.age <= entries / 10
+        {
             let step = if ghost.is_from_main { -1.0 } else { 1.0 };
-            self.target = (self.target + step / slot as f32).clamp(0.01, 0.99);
+            self.target = (self.target + step / entries as f32).clamp(0.01, 0.99);
         }
-        let queue = match is_proven || ghost.is_some() {
-            true => Queue::Main,
-            false => Queue::Young,
+        let queue = if is_proven || ghost.is_some() {
+            Queue::Main
+        } else {
+            Queue::Young
         };
-        let (older, newer) = (NONE, NONE);
-        column::push(
-            &mut self.links,
-            Link {
-                older,
-                newer,
-                queue,
-            },
-        );
-        self.link(slot, queue);
+        let link = Link {
+            older: NONE,
+            newer: NONE,
+            queue,
+        };
+        column::push(&mut self.links, link);
+        self.link(offset, queue);
 
         while self.len(Queue::Young) * 10 > self.new_len() * 3 {
             let oldest = self.oldest(Queue::Young);
@@ -92,7 +95,7 @@ impl Queues {
         }
     }
 
-    /// The slot to evict, other than `spared`.
+    /// The offset to evict, other than `spared`.
     pub fn victim(&mut self, spared: Option<usize>, take_used: TakeUsed<'_>) -> Option<usize> {
         if self.links.len() <= usize::from(spared.is_some()) {
             return None;
@@ -108,34 +111,34 @@ impl Queues {
             } else {
                 Queue::Young
             };
-            let slot = self.oldest(queue);
-            if !take_used(slot) && Some(slot) != spared {
-                return Some(slot);
+            let offset = self.oldest(queue);
+            if !take_used(offset) && Some(offset) != spared {
+                return Some(offset);
             }
-            self.requeue(slot, Queue::Main);
+            self.requeue(offset, Queue::Main);
         }
     }
 
-    /// The oldest slot of the first queue that has any, and whether that is the main queue.
+    /// The oldest offset of the first queue that has any, and whether that is the main queue.
     pub fn first(&self) -> Option<(usize, bool)> {
         let mut queues = [Queue::Main, Queue::New, Queue::Young].into_iter();
         let queue = queues.find(|queue| self.len(*queue) > 0)?;
         Some((self.oldest(queue), queue == Queue::Main))
     }
 
-    /// Notes that `slot`, which is still here, is being evicted.
-    pub fn remember(&mut self, slot: usize, hash: u32) {
-        let is_from_main = self.links[slot].queue == Queue::Main;
+    /// Notes that `offset`, which is still here, is being evicted.
+    pub fn remember(&mut self, offset: usize, hash: u32) {
+        let is_from_main = self.links[offset].queue == Queue::Main;
         self.ghosts.add(hash, is_from_main, self.links.len());
     }
 
-    /// Removes `slot`, and gives its number to the last one.
-    pub fn swap_remove(&mut self, slot: usize) {
-        self.unlink(slot);
-        column::swap_remove(&mut self.links, slot);
-        if let Some(&moved) = self.links.get(slot) {
-            self.join(moved.queue, moved.older, slot as u32);
-            self.join(moved.queue, slot as u32, moved.newer);
+    /// Removes `offset`, and gives its number to the last one.
+    pub fn swap_remove(&mut self, offset: usize) {
+        self.unlink(offset);
+        column::swap_remove(&mut self.links, offset);
+        if let Some(&moved) = self.links.get(offset) {
+            self.join(moved.queue, moved.older, offset as u32);
+            self.join(moved.queue, offset as u32, moved.newer);
         } else if self.links.is_empty() {
             self.ghosts = Ghosts::default();
         }
@@ -153,25 +156,25 @@ impl Queues {
         self.ends[queue as usize].oldest as usize
     }
 
-    fn requeue(&mut self, slot: usize, queue: Queue) {
-        self.unlink(slot);
-        self.link(slot, queue);
+    fn requeue(&mut self, offset: usize, queue: Queue) {
+        self.unlink(offset);
+        self.link(offset, queue);
     }
 
-    fn link(&mut self, slot: usize, queue: Queue) {
-        self.links[slot].queue = queue;
-        self.join(queue, self.ends[queue as usize].newest, slot as u32);
-        self.join(queue, slot as u32, NONE);
+    fn link(&mut self, offset: usize, queue: Queue) {
+        self.links[offset].queue = queue;
+        self.join(queue, self.ends[queue as usize].newest, offset as u32);
+        self.join(queue, offset as u32, NONE);
         self.ends[queue as usize].len += 1;
     }
 
-    fn unlink(&mut self, slot: usize) {
-        let link = self.links[slot];
+    fn unlink(&mut self, offset: usize) {
+        let link = self.links[offset];
         self.join(link.queue, link.older, link.newer);
         self.ends[link.queue as usize].len -= 1;
     }
 
-    /// Makes two slots neighbours. [`NONE`] stands for an end of the queue.
+    /// Makes two offsets neighbours. [`NONE`] stands for an end of the queue.
     fn join(&mut self, queue: Queue, older: u32, newer: u32) {
         let ends = &mut self.ends[queue as usize];
         match older {

@@ -1,6 +1,6 @@
 //! Finds the entries whose time is up, without looking at many others.
 //!
-//! For each block of slots it keeps a time before which none of them is due. That takes almost no
+//! For each block of offsets it keeps a time before which none of them is due. That takes almost no
 //! memory, and an entry that is evicted first needs no bookkeeping.
 
 use std::ops::Range;
@@ -27,9 +27,9 @@ impl Expiry {
         self.first
     }
 
-    /// Notes that the entry in `slot` is due `at` this time.
-    pub fn note(&mut self, slot: usize, at: Time) {
-        match self.blocks.get_mut(slot / BLOCK) {
+    /// Notes that the entry in `offset` is due `at` this time.
+    pub fn note(&mut self, offset: usize, at: Time) {
+        match self.blocks.get_mut(offset / BLOCK) {
             Some(block) => *block = at.min(*block),
             None => self.blocks.push(at),
         }
@@ -41,7 +41,7 @@ impl Expiry {
         self.first = Time(0);
     }
 
-    /// Some of the `len` slots that may be due. The caller must [`note`](Self::note) those it keeps.
+    /// Some of the `len` offsets that may be due. The caller must [`note`](Self::note) those it keeps.
     pub fn take_due(&mut self, now: Time, len: usize) -> Option<Range<usize>> {
         if now < self.first {
             return None;

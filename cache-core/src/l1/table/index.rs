@@ -1,7 +1,7 @@
-//! Finds an entry's slot by its hash, with linear probing.
+//! Finds an entry's offset by its hash, with linear probing.
 //!
-//! A bucket is one word, with the slot in its low bits and the rest of the hash above them. So a
-//! lookup reads one cache line before the entry's, where a general hash table of slots reads two.
+//! A bucket is one word, with the offset in its low bits and the rest of the hash above them. So a
+//! lookup reads one cache line before the entry's, where a general hash table of offsets reads two.
 
 use super::column;
 
@@ -9,9 +9,9 @@ const EMPTY: u32 = u32::MAX;
 
 #[derive(Default)]
 pub(super) struct Index {
-    /// A power of two of them, of which half at most are in use. So no slot makes [`EMPTY`].
+    /// A power of two of them, of which half at most are in use. So no offset makes [`EMPTY`].
     buckets: Box<[u32]>,
-    /// By slot.
+    /// By offset.
     hashes: Vec<u32>,
 }
 
@@ -21,7 +21,7 @@ impl Index {
         (self.buckets.len() as u32).wrapping_sub(1)
     }
 
-    /// The slots that may have this hash.
+    /// The offsets that may have this hash.
     #[inline]
     pub fn probe(&self, hash: u32) -> Probe<'_> {
         let mask = self.mask();
@@ -33,30 +33,32 @@ impl Index {
         }
     }
 
-    /// The slots that have this hash.
-    pub fn slots(&self, hash: u32) -> impl Iterator<Item = usize> {
+    /// The offsets that have this hash.
+    pub fn offsets(&self, hash: u32) -> impl Iterator<Item = usize> {
         self.probe(hash)
-            .filter(move |&slot| self.hashes[slot] == hash)
+            .filter(move |&offset| self.hashes[offset] == hash)
     }
 
-    pub fn hash(&self, slot: usize) -> u32 {
-        self.hashes[slot]
+    pub fn hash(&self, offset: usize) -> u32 {
+        self.hashes[offset]
     }
 
-    /// Adds the next slot.
+    /// Adds the next offset.
     pub fn push(&mut self, hash: u32) {
         column::push(&mut self.hashes, hash);
-        match self.hashes.len() * 2 > self.buckets.len() {
-            true => self.rebuild(),
-            false => self.place(self.hashes.len() - 1),
+        if self.hashes.len() * 2 > self.buckets.len() {
+            self.rebuild();
+        } else {
+            self.place(self.hashes.len() - 1);
         }
     }
 
-    /// Removes `slot`, and gives its number to the last one.
-    pub fn swap_remove(&mut self, slot: usize) {
-        let (mask, last) = (self.mask(), self.hashes.len() - 1);
+    /// Removes `offset`, and gives its number to the last one.
+    pub fn swap_remove(&mut self, offset: usize) {
+        let mask = self.mask();
+        let last = self.hashes.len() - 1;
         // Moves later buckets back into the hole, so that no probe ends there too early.
-        let mut hole = self.bucket_of(slot);
+        let mut hole = self.bucket_of(offset);
         let mut at = (hole + 1) & mask;
         while self.buckets[at as usize] != EMPTY {
             let bucket = self.buckets[at as usize];
@@ -69,24 +71,25 @@ impl Index {
         }
         self.buckets[hole as usize] = EMPTY;
 
-        if slot != last {
+        if offset != last {
             let at = self.bucket_of(last);
-            self.buckets[at as usize] = self.hashes[last] & !mask | slot as u32;
+            self.buckets[at as usize] = self.hashes[last] & !mask | offset as u32;
         }
-        column::swap_remove(&mut self.hashes, slot);
+        column::swap_remove(&mut self.hashes, offset);
         if self.hashes.len() * 16 < self.buckets.len() && self.buckets.len() > 16 {
             self.rebuild();
         }
     }
 
-    fn bucket_of(&self, slot: usize) -> u32 {
-        let (hash, mask) = (self.hashes[slot], self.mask());
-        self.seek(hash, hash & !mask | slot as u32)
+    fn bucket_of(&self, offset: usize) -> u32 {
+        let hash = self.hashes[offset];
+        let mask = self.mask();
+        self.seek(hash, hash & !mask | offset as u32)
     }
 
-    fn place(&mut self, slot: usize) {
-        let hash = self.hashes[slot];
-        self.buckets[self.seek(hash, EMPTY) as usize] = hash & !self.mask() | slot as u32;
+    fn place(&mut self, offset: usize) {
+        let hash = self.hashes[offset];
+        self.buckets[self.seek(hash, EMPTY) as usize] = hash & !self.mask() | offset as u32;
     }
 
     /// The first bucket on the way of `hash` that holds `word`.
@@ -100,7 +103,9 @@ impl Index {
 
     fn rebuild(&mut self) {
         self.buckets = vec![EMPTY; (self.hashes.len() * 2).next_power_of_two().max(16)].into();
-        (0..self.hashes.len()).for_each(|slot| self.place(slot));
+        for offset in 0..self.hashes.len() {
+            self.place(offset);
+        }
     }
 }
 

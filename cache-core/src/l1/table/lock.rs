@@ -135,8 +135,10 @@ impl<T> Handle<T> {
     fn open(&self, data: &Arc<T>) -> bool {
         let reads = self.reads.load(Relaxed).wrapping_add(1);
         self.reads.store(reads, Relaxed);
-        let is_earned = reads.is_multiple_of(READS_FOR_A_HANDLE);
-        let Some(mut held) = is_earned.then(|| self.data.try_lock()).flatten() else {
+        if !reads.is_multiple_of(READS_FOR_A_HANDLE) {
+            return false;
+        }
+        let Some(mut held) = self.data.try_lock() else {
             return false;
         };
         self.is_open.store(true, Relaxed);

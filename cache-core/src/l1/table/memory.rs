@@ -12,7 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::Table;
+use super::shards::Shards;
 use crate::stats::Outcome;
 
 pub(super) const DEFAULT_LIMIT: u64 = 256 << 20;
@@ -26,9 +26,12 @@ const MISS: f64 = 0.125;
 /// A cache with less than this share of the mean is spared for as long as others can give way.
 const SPARED_SHARE: u64 = 8;
 
+/// A table, as far as the limit is concerned.
+type AnyTable = dyn AsRef<Shards> + Send + Sync;
+
 pub(crate) struct Memory {
     limit: AtomicU64,
-    pub(super) used: AtomicU64,
+    pub(super) used: Arc<AtomicU64>,
     ranking: Mutex<Ranking>,
 }
 
@@ -36,25 +39,25 @@ pub(crate) struct Memory {
 struct Ranking {
     members: Vec<Member>,
     /// From the last to give way to the first, each with the bytes that it keeps.
-    order: Vec<(Weak<Table>, u64)>,
+    order: Vec<(Weak<AnyTable>, u64)>,
     /// The bytes to evict until the next ranking.
     left: u64,
 }
 
 struct Member {
-    table: Weak<Table>,
+    table: Weak<AnyTable>,
     use_so_far: f64,
     recent_use: f64,
 }
 
 /// An entry that was just inserted, and must not make room for itself.
-type Spared<'a> = Option<(&'a Table, (u32, u64))>;
+type Spared<'a> = Option<(&'a Shards, (u32, u64))>;
 
 impl Default for Memory {
     fn default() -> Self {
         Self {
             limit: AtomicU64::new(DEFAULT_LIMIT),
-            used: AtomicU64::new(0),
+            used: Arc::default(),
             ranking: Mutex::default(),
         }
     }
@@ -71,14 +74,14 @@ impl Memory {
         self.make_room(u64::MAX, None);
     }
 
-    pub(super) fn add(&self, table: &Arc<Table>) {
+    pub(super) fn add(&self, table: Weak<AnyTable>) {
         let members = &mut self.ranking.lock().members;
         if members.len() == members.capacity() {
             members.retain(|member| member.table.strong_count() > 0);
             members.reserve(members.len());
         }
         members.push(Member {
-            table: Arc::downgrade(table),
+            table,
             use_so_far: 0.0,
             recent_use: 0.0,
         });
@@ -91,16 +94,17 @@ impl Memory {
             && self.used.load(Relaxed) > self.limit()
             && let Some(table) = self.choose(spared)
         {
-            let own = spared.filter(|(own, _)| ptr::eq(*own, &*table));
+            let shards = (*table).as_ref();
             // If another thread emptied it first, the next choice skips it.
-            let (_, bytes) = table.evict(own.map(|(_, id)| id)).unwrap_or_default();
+            let evicted = shards.evict(spared_in(shards, spared));
+            let bytes = evicted.unwrap_or_default().bytes;
             freed += bytes;
             let left = &mut self.ranking.lock().left;
             *left = left.saturating_sub(bytes);
         }
     }
 
-    fn choose(&self, spared: Spared<'_>) -> Option<Arc<Table>> {
+    fn choose(&self, spared: Spared<'_>) -> Option<Arc<AnyTable>> {
         // The last pointer to a table frees its values, so these are dropped after the lock.
         let mut seen = Vec::new();
         let mut ranking = self.ranking.lock();
@@ -111,8 +115,10 @@ impl Memory {
             }
             while let Some((table, keeps)) = ranking.order.last() {
                 if let Some(table) = table.upgrade() {
-                    let is_own = spared.is_some_and(|(own, _)| ptr::eq(own, &*table));
-                    if table.bytes() > *keeps && table.entries() > u64::from(is_own) {
+                    let shards = (*table).as_ref();
+                    let size = shards.size();
+                    let spared_entries = u64::from(spared_in(shards, spared).is_some());
+                    if size.bytes > *keeps && size.entries > spared_entries {
                         return Some(table);
                     }
                     seen.push(table);
@@ -124,20 +130,28 @@ impl Memory {
     }
 }
 
+fn spared_in(shards: &Shards, spared: Spared<'_>) -> Option<(u32, u64)> {
+    let (owner, id) = spared?;
+    ptr::eq(owner, shards).then_some(id)
+}
+
 impl Ranking {
-    fn rank(&mut self, seen: &mut Vec<Arc<Table>>) {
-        let (mut by_use, mut total) = (Vec::new(), 0);
+    fn rank(&mut self, seen: &mut Vec<Arc<AnyTable>>) {
+        let mut by_use = Vec::new();
+        let mut total = 0;
         for member in &mut self.members {
             let Some(table) = member.table.upgrade() else {
                 continue;
             };
-            let count = |outcome| table.counters.requests(outcome) as f64;
+            let shards = (*table).as_ref();
+            let count = |outcome| shards.counters.requests(outcome) as f64;
             let hits = [Outcome::L1Hit, Outcome::NegativeHit, Outcome::StaleHit].map(count);
             let misses = count(Outcome::Miss) + count(Outcome::L2Hit);
             let use_so_far = hits.iter().sum::<f64>() + misses * MISS;
             member.recent_use = member.recent_use * DECAY + use_so_far - member.use_so_far;
             member.use_so_far = use_so_far;
-            if let bytes @ 1.. = table.bytes() {
+            let bytes = shards.size().bytes;
+            if bytes > 0 {
                 by_use.push((member.recent_use / bytes as f64, member.table.clone()));
                 total += bytes;
             }

@@ -21,14 +21,15 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::SeqCst},
 };
 
+use bounds::Bounds;
 pub(crate) use bounds::Cleanup;
 use lock::HandleGuard;
 pub(crate) use lock::ReadGuard;
 use memory::DEFAULT_LIMIT;
 pub(crate) use memory::Memory;
-pub(crate) use pairs::{Pairs, Stamp, TypedPairs};
+pub(crate) use pairs::{HitState, Pairs, TypedPairs};
 pub(crate) use shard::{Meta, Row, Shard};
-use shards::{NO_CAPACITY, Shards};
+use shards::Shards;
 use sweep::Sweep;
 
 use crate::{
@@ -42,9 +43,6 @@ use crate::{
     stats::Counters,
 };
 
-/// The most entries of a cache that has no `capacity`, and whose values may hide their size.
-const CAPACITY_IF_UNSURE: u64 = 10_000;
-
 /// What the table takes for each entry, besides its key and value.
 const ENTRY_BYTES: usize = 112;
 
@@ -52,13 +50,8 @@ pub(crate) struct Table {
     shards: Shards,
     /// The place in order of the last invalidation of all entries.
     invalidated: AtomicU64,
-    /// Weights and the capacity lose this many low bits, so that their sums can't overflow.
-    weight_shift: u32,
-    capacity: u64,
-    /// The limit that it shares with other caches, if it has no capacity of its own.
-    memory: Option<Arc<Memory>>,
+    bounds: Bounds,
     config: Arc<Config>,
-    counters: Arc<Counters>,
     sweep: Sweep,
 }
 
@@ -69,27 +62,18 @@ impl Table {
         memory: &Arc<Memory>,
         pairs: Box<dyn Pairs>,
     ) -> Arc<Self> {
-        let options = &config.options;
-        let capacity = match options.capacity {
-            Some(capacity) => capacity,
-            None if config.weigh.is_some() || config.sizing.sees_everything() => NO_CAPACITY,
-            None => CAPACITY_IF_UNSURE,
-        };
-        let weight_shift = if capacity >> 48 == 0 { 0 } else { 16 };
-        let memory = options.capacity.is_none().then(|| memory.clone());
-        let has_extras = config.weigh.is_some() || options.audit > 0.0;
+        let bounds = Bounds::new(&config, memory);
+        let has_extras = config.weigh.is_some() || config.options.audit > 0.0;
+        let shared_bytes = bounds.memory.as_ref().map(|memory| memory.used.clone());
         let table = Arc::new(Self {
-            shards: Shards::new(pairs, has_extras, memory.clone()),
+            shards: Shards::new(pairs, has_extras, counters, shared_bytes),
             invalidated: AtomicU64::new(0),
-            weight_shift,
-            capacity: capacity >> weight_shift,
-            memory,
+            bounds,
             config,
-            counters,
             sweep: Sweep::default(),
         });
-        if let Some(memory) = &table.memory {
-            memory.add(&table);
+        if let Some(memory) = &table.bounds.memory {
+            memory.add(Arc::<Self>::downgrade(&table));
         }
         table
     }
@@ -101,10 +85,10 @@ impl Table {
         self.shards.try_handle(hash as u32, thread)
     }
 
-    /// Shows `read` the shard and the slot of the key's entry.
+    /// Shows `read` the shard and the offset of the key's entry.
     pub fn find<T>(&self, key: &AnyKey, read: impl FnOnce(&Shard, usize) -> T) -> Option<T> {
         let shard = self.read(key.hash, None);
-        Some(read(&shard, shard.slot_of(key)?))
+        Some(read(&shard, shard.offset_of(key)?))
     }
 
     /// Locks the shard of `hash`. A `thread` that does so often gets a handle.
@@ -133,27 +117,30 @@ impl Table {
     pub fn row(&self, key: &AnyKey, value: &AnyValue, meta: Meta) -> Option<Row> {
         let config = &self.config;
         let weighed = config.weigh.as_ref().map(|weigh| weigh(value));
-        // That is what a `weigh` that failed gives.
+        // A `weigh` that panics or overflows gives this.
         if weighed == Some(usize::MAX) {
             return None;
         }
-        let (weight, weighed_bytes) = match self.memory {
+        let (weight, weighed_bytes) = match self.bounds.memory {
             Some(_) => (1, weighed),
-            None => (weighed.unwrap_or(1) as u64 >> self.weight_shift, None),
+            None => (
+                weighed.unwrap_or(1) as u64 >> self.bounds.weight_shift,
+                None,
+            ),
         };
         let quiet_until = config.options.quiet_until(&meta.life, meta.leaves_at);
-        let limit = self.memory.as_ref().map(|memory| memory.limit());
+        let limit = self.bounds.memory_limit();
         let most = usize::try_from(limit.unwrap_or(DEFAULT_LIMIT)).unwrap_or(usize::MAX);
         let value_bytes = match weighed_bytes {
             Some(bytes) => bytes.max(size_of_val(&**value)),
             None => config.sizing.of(&**value, most),
         };
-        let (pair, key_bytes) = self.shards.pair(key, value, Stamp::new(quiet_until));
+        let (pair, key_bytes) = self.shards.pair(key, value, HitState::new(quiet_until));
         let node_bytes = meta.node.as_ref().map_or(0, |node| node.bytes());
         let bytes = value_bytes.saturating_add(key_bytes + node_bytes + ENTRY_BYTES);
 
         let weight = weight.max(1);
-        if weight > self.capacity || limit.is_some_and(|limit| bytes as u64 > limit) {
+        if weight > self.bounds.capacity || limit.is_some_and(|limit| bytes as u64 > limit) {
             return None;
         }
         Some(Row {
@@ -169,10 +156,10 @@ impl Table {
     /// that they can't pile up however fast new ones come.
     pub fn insert(&self, key: &AnyKey, row: Row, cleanup: &mut Cleanup<'_>) {
         let mut shard = self.shards.write(row.hash);
-        let old = shard.slot_of(key).map(|slot| shard.remove(slot));
+        let old = shard.offset_of(key).map(|offset| shard.remove(offset));
         let is_replacement = old.is_some();
         cleanup.removed.extend(old);
-        // That time has only just passed, and saves a look at the clock.
+        // `known_good` has only just passed, so it stands in for the clock.
         shard.sweep(
             row.meta.known_good,
             self.invalidated(),
@@ -191,7 +178,7 @@ impl Table {
 
     pub fn remove(&self, key: &AnyKey, cleanup: &mut Cleanup<'_>) {
         // Most invalidations find nothing, and should not take the readers' handles away.
-        if let Some(born) = self.find(key, |shard, slot| shard.meta(slot).born) {
+        if let Some(born) = self.find(key, |shard, offset| shard.meta(offset).born) {
             let hash = key.hash;
             self.remove_by_id(EntryId { hash, born }, cleanup);
         }
@@ -199,8 +186,22 @@ impl Table {
 
     pub fn remove_by_id(&self, id: EntryId, cleanup: &mut Cleanup<'_>) {
         let mut shard = self.shards.write(id.hash as u32);
-        let slot = shard.slot_of_born(id.hash as u32, id.born);
-        cleanup.removed.extend(slot.map(|slot| shard.remove(slot)));
+        let offset = shard.offset_of_born(id.hash as u32, id.born);
+        cleanup
+            .removed
+            .extend(offset.map(|offset| shard.remove(offset)));
+    }
+
+    /// For the work that changes to this table leave.
+    pub fn cleanup(&self) -> Cleanup<'_> {
+        Cleanup::new(&self.shards, &self.bounds)
+    }
+
+    /// Frees a few dead entries, and returns whether there may be more.
+    pub fn sweep(&self, now: Time) -> bool {
+        let mut cleanup = self.cleanup();
+        self.sweep
+            .step(&self.shards, &self.invalidated, now, &mut cleanup.removed)
     }
 
     pub fn entries(&self) -> u64 {
@@ -209,5 +210,11 @@ impl Table {
 
     pub fn bytes(&self) -> u64 {
         self.shards.size().bytes
+    }
+}
+
+impl AsRef<Shards> for Table {
+    fn as_ref(&self) -> &Shards {
+        &self.shards
     }
 }

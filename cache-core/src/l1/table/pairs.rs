@@ -22,18 +22,18 @@ use crate::{
 pub(crate) struct Pair<K, V> {
     pub key: K,
     pub value: V,
-    pub stamp: Stamp,
+    pub hit_state: HitState,
 }
 
 /// A [`Pair`] on its way into a shard or out of it.
 pub(super) type AnyPair = Box<dyn Any + Send>;
 
 /// The time until which a hit has nothing to decide. Its lowest bit marks the entry as used.
-pub(crate) struct Stamp(AtomicU64);
+pub(crate) struct HitState(AtomicU64);
 
 const USED: u64 = 1;
 
-impl Stamp {
+impl HitState {
     pub fn new(quiet_until: Time) -> Self {
         Self(AtomicU64::new(quiet_until.0 & !USED))
     }
@@ -65,13 +65,13 @@ pub(crate) trait Pairs: Any + Send + Sync {
     /// Another of the same types.
     fn empty(&self) -> Box<dyn Pairs>;
     /// A copy of the key and the value, and the bytes that the key takes.
-    fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize);
+    fn pair(&self, key: &AnyKey, value: &AnyValue, hit_state: HitState) -> (AnyPair, usize);
     fn push(&mut self, pair: AnyPair);
-    fn swap_remove(&mut self, slot: usize) -> AnyPair;
-    fn key(&self, slot: usize) -> &dyn Any;
-    fn value_ref(&self, slot: usize) -> &dyn Any;
-    fn value(&self, slot: usize) -> AnyValue;
-    fn stamp(&self, slot: usize) -> &Stamp;
+    fn swap_remove(&mut self, offset: usize) -> AnyPair;
+    fn key(&self, offset: usize) -> &dyn Any;
+    fn value_ref(&self, offset: usize) -> &dyn Any;
+    fn value(&self, offset: usize) -> AnyValue;
+    fn hit_state(&self, offset: usize) -> &HitState;
 }
 
 pub(crate) struct TypedPairs<K, V>(pub(super) Vec<Pair<K, V>>);
@@ -87,12 +87,19 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Pairs for TypedPairs<K, V> {
         Self::boxed()
     }
 
-    fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize) {
+    fn pair(&self, key: &AnyKey, value: &AnyValue, hit_state: HitState) -> (AnyPair, usize) {
         let key = key.get::<K>().clone();
         let value = view::<V>(value).clone();
         // It needs no bound, since all of the key has just been hashed.
         let key_bytes = size_of_serialized(&key, usize::MAX);
-        (Box::new(Pair { key, value, stamp }), key_bytes)
+        (
+            Box::new(Pair {
+                key,
+                value,
+                hit_state,
+            }),
+            key_bytes,
+        )
     }
 
     fn push(&mut self, pair: AnyPair) {
@@ -102,23 +109,23 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Pairs for TypedPairs<K, V> {
         column::push(&mut self.0, *pair);
     }
 
-    fn swap_remove(&mut self, slot: usize) -> AnyPair {
-        Box::new(column::swap_remove(&mut self.0, slot))
+    fn swap_remove(&mut self, offset: usize) -> AnyPair {
+        Box::new(column::swap_remove(&mut self.0, offset))
     }
 
-    fn key(&self, slot: usize) -> &dyn Any {
-        &self.0[slot].key
+    fn key(&self, offset: usize) -> &dyn Any {
+        &self.0[offset].key
     }
 
-    fn value_ref(&self, slot: usize) -> &dyn Any {
-        &self.0[slot].value
+    fn value_ref(&self, offset: usize) -> &dyn Any {
+        &self.0[offset].value
     }
 
-    fn value(&self, slot: usize) -> AnyValue {
-        Arc::new(self.0[slot].value.clone())
+    fn value(&self, offset: usize) -> AnyValue {
+        Arc::new(self.0[offset].value.clone())
     }
 
-    fn stamp(&self, slot: usize) -> &Stamp {
-        &self.0[slot].stamp
+    fn hit_state(&self, offset: usize) -> &HitState {
+        &self.0[offset].hit_state
     }
 }

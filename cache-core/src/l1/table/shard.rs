@@ -1,6 +1,6 @@
-//! The entries of one shard, in columns that share their slots.
+//! The entries of one shard, in columns. An entry has the same *offset* in each of them.
 //!
-//! The slots have no gaps: the last entry moves into the place of one that is removed.
+//! The columns have no gaps: the last entry moves into the place of one that is removed.
 
 use std::{
     any::Any,
@@ -96,7 +96,7 @@ impl Shard {
         }
     }
 
-    /// The pairs, by slot.
+    /// The pairs, by offset.
     #[inline]
     pub fn pairs<K: 'static, V: 'static>(&self) -> &[Pair<K, V>] {
         let pairs: &dyn Any = &*self.pairs;
@@ -106,64 +106,69 @@ impl Shard {
         }
     }
 
-    /// The slots whose keys may have this hash.
+    /// The offsets whose keys may have this hash.
     #[inline]
     pub fn candidates(&self, hash: u64) -> Probe<'_> {
         self.index.probe(hash as u32)
     }
 
-    /// Whether the value in `slot` is a `None`.
-    pub fn is_negative(&self, slot: usize, config: &Config) -> bool {
-        (config.value_in)(self.pairs.value_ref(slot)).is_none()
+    /// Whether the value in `offset` is a `None`.
+    pub fn is_negative(&self, offset: usize, config: &Config) -> bool {
+        (config.value_in)(self.pairs.value_ref(offset)).is_none()
     }
 
-    /// The slot whose key `matches`.
-    pub fn slot_where(&self, hash: u64, matches: &dyn Fn(&dyn Any) -> bool) -> Option<usize> {
+    /// The offset whose key `matches`.
+    pub fn offset_where(&self, hash: u64, matches: &dyn Fn(&dyn Any) -> bool) -> Option<usize> {
         self.candidates(hash)
-            .find(|&slot| matches(self.pairs.key(slot)))
+            .find(|&offset| matches(self.pairs.key(offset)))
     }
 
-    pub fn mark_used(&self, slot: usize) {
-        self.pairs.stamp(slot).mark_used();
+    pub fn mark_used(&self, offset: usize) {
+        self.pairs.hit_state(offset).mark_used();
     }
 
-    pub fn slot_of(&self, key: &AnyKey) -> Option<usize> {
-        self.slot_where(key.hash, &|other| key.is(other))
+    pub fn offset_of(&self, key: &AnyKey) -> Option<usize> {
+        self.offset_where(key.hash, &|other| key.is(other))
     }
 
-    pub(super) fn slot_of_born(&self, hash: u32, born: u64) -> Option<usize> {
-        let mut slots = self.index.slots(hash);
-        slots.find(|&slot| self.metas[slot].born == born)
+    pub(super) fn offset_of_born(&self, hash: u32, born: u64) -> Option<usize> {
+        let mut offsets = self.index.offsets(hash);
+        offsets.find(|&offset| self.metas[offset].born == born)
     }
 
-    pub fn meta(&self, slot: usize) -> &Meta {
-        &self.metas[slot]
+    pub fn meta(&self, offset: usize) -> &Meta {
+        &self.metas[offset]
     }
 
     /// A copy of the entry, which counts as a use of it.
-    pub fn entry(&self, slot: usize) -> Entry {
-        self.mark_used(slot);
-        let meta = &self.metas[slot];
+    pub fn entry(&self, offset: usize) -> Entry {
+        self.mark_used(offset);
+        let meta = &self.metas[offset];
         Entry {
-            value: self.pairs.value(slot),
+            value: self.pairs.value(offset),
             life: meta.life,
             known_good: meta.known_good,
             node: meta.node.clone(),
         }
     }
 
-    pub fn verified(&self, slot: usize) -> Option<&AtomicU32> {
-        Some(&self.extras.as_ref()?[slot].verified)
+    pub fn verified(&self, offset: usize) -> Option<&AtomicU32> {
+        Some(&self.extras.as_ref()?[offset].verified)
     }
 
-    /// Whether [`push`](Self::push) may take the row.
+    /// Whether [`push`](Self::push) may take the row. It must refuse one from before a clearing:
+    ///
+    /// 1. An insert finds its flight valid.
+    /// 2. The whole cache is invalidated, and a sweep clears this shard.
+    /// 3. The insert locks the shard. Hits would take its entry for one from afterwards.
     pub(super) fn admits(&self, row: &Row) -> bool {
-        row.meta.born >= self.clearing && self.index.slots(row.hash).count() < MOST_WITH_ONE_HASH
+        row.meta.born >= self.clearing && self.index.offsets(row.hash).count() < MOST_WITH_ONE_HASH
     }
 
     /// The shard has no entry with this key. One that `is_proven` has been wanted before.
     pub(super) fn push(&mut self, row: Row, is_proven: bool) {
-        let (slot, weight) = (self.metas.len(), row.weight);
+        let offset = self.metas.len();
+        let weight = row.weight;
         self.size.entries += 1;
         self.size.weight += weight;
         self.size.bytes += u64::from(row.bytes);
@@ -175,24 +180,24 @@ impl Shard {
             let verified = AtomicU32::new(0);
             column::push(extras, Extra { weight, verified });
         }
-        let take_used = |slot| self.pairs.stamp(slot).take_used();
+        let take_used = |offset| self.pairs.hit_state(offset).take_used();
         self.queues.push(row.hash, is_proven, &take_used);
-        self.expiry.note(slot, self.due(slot));
+        self.expiry.note(offset, self.due(offset));
     }
 
-    pub(super) fn remove(&mut self, slot: usize) -> Row {
+    pub(super) fn remove(&mut self, offset: usize) -> Row {
         let extras = self.extras.as_mut();
         let row = Row {
-            hash: self.index.hash(slot),
-            pair: self.pairs.swap_remove(slot),
-            meta: column::swap_remove(&mut self.metas, slot),
-            weight: extras.map_or(1, |extras| column::swap_remove(extras, slot).weight),
-            bytes: column::swap_remove(&mut self.bytes, slot),
+            hash: self.index.hash(offset),
+            pair: self.pairs.swap_remove(offset),
+            meta: column::swap_remove(&mut self.metas, offset),
+            weight: extras.map_or(1, |extras| column::swap_remove(extras, offset).weight),
+            bytes: column::swap_remove(&mut self.bytes, offset),
         };
-        self.index.swap_remove(slot);
-        self.queues.swap_remove(slot);
-        if slot < self.metas.len() {
-            self.expiry.note(slot, self.due(slot));
+        self.index.swap_remove(offset);
+        self.queues.swap_remove(offset);
+        if offset < self.metas.len() {
+            self.expiry.note(offset, self.due(offset));
         }
         self.size.entries -= 1;
         self.size.weight -= row.weight;
@@ -202,11 +207,11 @@ impl Shard {
 
     /// Removes the entry that is least likely to be used, other than the one born at `spared`.
     pub(super) fn evict(&mut self, spared: Option<(u32, u64)>) -> Option<Row> {
-        let spared = spared.and_then(|(hash, born)| self.slot_of_born(hash, born));
-        let take_used = |slot| self.pairs.stamp(slot).take_used();
-        let slot = self.queues.victim(spared, &take_used)?;
-        self.queues.remember(slot, self.index.hash(slot));
-        Some(self.remove(slot))
+        let spared = spared.and_then(|(hash, born)| self.offset_of_born(hash, born));
+        let take_used = |offset| self.pairs.hit_state(offset).take_used();
+        let offset = self.queues.victim(spared, &take_used)?;
+        self.queues.remember(offset, self.index.hash(offset));
+        Some(self.remove(offset))
     }
 
     /// Removes a few of the entries that have expired or were born before `invalidated`. Returns
@@ -216,14 +221,16 @@ impl Shard {
             self.clearing = invalidated;
             self.expiry.make_all_due();
         }
-        let Some(slots) = self.expiry.take_due(now, self.metas.len()) else {
+        let Some(offsets) = self.expiry.take_due(now, self.metas.len()) else {
             self.cleared = self.clearing;
             return false;
         };
-        for slot in slots.rev() {
-            match self.due(slot) {
-                due if due <= now => removed.push(self.remove(slot)),
-                due => self.expiry.note(slot, due),
+        for offset in offsets.rev() {
+            let due = self.due(offset);
+            if due <= now {
+                removed.push(self.remove(offset));
+            } else {
+                self.expiry.note(offset, due);
             }
         }
         true
@@ -237,9 +244,9 @@ impl Shard {
             ..Self::new(self.pairs.empty(), self.extras.is_some())
         };
         let mut shards: Vec<_> = (0..count).map(empty).collect();
-        while let Some((slot, is_in_main)) = self.queues.first() {
-            let is_proven = is_in_main || self.pairs.stamp(slot).take_used();
-            let row = self.remove(slot);
+        while let Some((offset, is_in_main)) = self.queues.first() {
+            let is_proven = is_in_main || self.pairs.hit_state(offset).take_used();
+            let row = self.remove(offset);
             shards[place(row.hash)].push(row, is_proven);
         }
         shards
@@ -250,12 +257,12 @@ impl Shard {
         self.expiry.first()
     }
 
-    fn due(&self, slot: usize) -> Time {
-        let meta = &self.metas[slot];
-        match meta.born < self.clearing {
-            true => Time(0),
-            false => meta.leaves_at,
+    fn due(&self, offset: usize) -> Time {
+        let meta = &self.metas[offset];
+        if meta.born < self.clearing {
+            return Time(0);
         }
+        meta.leaves_at
     }
 }
 
@@ -263,14 +270,21 @@ impl Shard {
 mod tests {
     use std::time::Duration;
 
-    use super::{super::pairs::Stamp, *};
+    use super::{super::pairs::HitState, *};
 
     fn row(born: u64) -> Row {
-        let (now, zero) = (Time(1), Duration::ZERO);
-        let (key, value, stamp) = (born, (), Stamp::new(Time::NEVER));
+        let now = Time(1);
+        let zero = Duration::ZERO;
+        let key = born;
+        let value = ();
+        let hit_state = HitState::new(Time::NEVER);
         Row {
             hash: born as u32,
-            pair: Box::new(Pair { key, value, stamp }),
+            pair: Box::new(Pair {
+                key,
+                value,
+                hit_state,
+            }),
             meta: Meta {
                 life: Life::new(now, zero, zero, zero),
                 known_good: now,
@@ -283,8 +297,6 @@ mod tests {
         }
     }
 
-    /// An insert checks its flight before it locks the shard. If all is invalidated and swept in
-    /// between, hits would take its entry for one from afterwards.
     #[test]
     fn a_shard_that_was_cleared_refuses_an_entry_from_before() {
         let mut shard = Shard::new(TypedPairs::<u64, ()>::boxed(), false);

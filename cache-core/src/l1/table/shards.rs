@@ -13,11 +13,13 @@ use std::{
 
 use super::{
     lock::{HandleGuard, Locks, ReadGuard, WriteGuard},
-    memory::Memory,
-    pairs::{AnyPair, Pairs, Stamp},
+    pairs::{AnyPair, HitState, Pairs},
     shard::{Shard, Size},
 };
-use crate::base::{key::AnyKey, value::AnyValue};
+use crate::{
+    base::{key::AnyKey, runtime::dispose, value::AnyValue},
+    stats::{Counter, Counters},
+};
 
 /// A full table has at least this many entries for each shard.
 const ENTRIES_PER_SHARD: u64 = 1024;
@@ -34,6 +36,7 @@ pub(super) struct Shards {
     first: Locks<Shard>,
     /// It stays empty, and knows the types.
     pairs: Box<dyn Pairs>,
+    pub counters: Arc<Counters>,
     totals: Totals,
 }
 
@@ -43,7 +46,8 @@ struct Totals {
     entries: AtomicU64,
     weight: AtomicU64,
     bytes: AtomicU64,
-    memory: Option<Arc<Memory>>,
+    /// The bytes of all the tables that share its memory limit, if it has one.
+    shared_bytes: Option<Arc<AtomicU64>>,
 }
 
 /// A shard that is locked for writing. What changes is added to the totals as it is unlocked.
@@ -54,22 +58,28 @@ pub(super) struct Writer<'a> {
 }
 
 impl Shards {
-    pub fn new(pairs: Box<dyn Pairs>, has_extras: bool, memory: Option<Arc<Memory>>) -> Self {
+    pub fn new(
+        pairs: Box<dyn Pairs>,
+        has_extras: bool,
+        counters: Arc<Counters>,
+        shared_bytes: Option<Arc<AtomicU64>>,
+    ) -> Self {
         Self {
             split: OnceLock::new(),
             first: Locks::new(vec![Shard::new(pairs.empty(), has_extras)]),
             pairs,
+            counters,
             totals: Totals {
                 entries: AtomicU64::new(0),
                 weight: AtomicU64::new(0),
                 bytes: AtomicU64::new(0),
-                memory,
+                shared_bytes,
             },
         }
     }
 
-    pub fn pair(&self, key: &AnyKey, value: &AnyValue, stamp: Stamp) -> (AnyPair, usize) {
-        self.pairs.pair(key, value, stamp)
+    pub fn pair(&self, key: &AnyKey, value: &AnyValue, hit_state: HitState) -> (AnyPair, usize) {
+        self.pairs.pair(key, value, hit_state)
     }
 
     #[inline]
@@ -101,7 +111,11 @@ impl Shards {
         }
     }
 
-    /// Tries again if the table split while this waited for the first shard.
+    /// Tries again if the table split while this waited for the first shard:
+    ///
+    /// 1. A finds the table unsplit, and waits for the lock of the first shard.
+    /// 2. B, who holds that lock, moves all entries to new shards.
+    /// 3. A gets the lock. It would find no entry there, or insert one that nobody finds.
     fn lock<'a, Guard>(&'a self, lock: impl Fn(&'a Locks<Shard>) -> Guard) -> Guard {
         loop {
             let locks = self.locks();
@@ -120,8 +134,29 @@ impl Shards {
         }
     }
 
+    /// Evicts and frees an entry other than `spared`, and returns its size.
+    pub fn evict(&self, spared: Option<(u32, u64)>) -> Option<Size> {
+        // The count of evictions takes the shards in turn.
+        let mut first = self.counters.get(Counter::Evictions) as usize % self.count();
+        // Starting with the heavier of two keeps the shards about equal.
+        let weight = |number| self.read(hash_of_shard(number), None).size.weight;
+        if weight(first + 1) > weight(first) {
+            first += 1;
+        }
+        let mut numbers = first..first + self.count();
+        let row = numbers.find_map(|number| self.write(hash_of_shard(number)).evict(spared))?;
+        self.counters.add(Counter::Evictions);
+        let freed = Size {
+            entries: 1,
+            weight: row.weight,
+            bytes: row.bytes.into(),
+        };
+        dispose(row);
+        Some(freed)
+    }
+
     /// Splits the first shard, if it is time to.
-    pub fn split(&self, capacity: u64) {
+    pub fn split(&self, capacity: u64, memory_limit: Option<u64>) {
         let is_due = |entries| self.split.get().is_none() && entries >= 2 * ENTRIES_PER_SHARD;
         if !is_due(self.size().entries) {
             return;
@@ -131,9 +166,9 @@ impl Shards {
         if !is_due(size.entries) {
             return;
         }
-        let wanted = match &self.totals.memory {
-            Some(memory) if capacity == NO_CAPACITY => {
-                let expected = memory.limit() / (size.bytes / size.entries);
+        let wanted = match memory_limit {
+            Some(limit) if capacity == NO_CAPACITY => {
+                let expected = limit / (size.bytes / size.entries);
                 (expected / ENTRIES_PER_SHARD_AT_THE_LIMIT).max(FEWEST_SHARDS_WITHOUT_CAPACITY)
             }
             _ => {
@@ -188,20 +223,22 @@ impl Drop for Writer<'_> {
                 total.fetch_add(after.wrapping_sub(before), Relaxed);
             }
         };
-        let (totals, before, after) = (self.totals, self.before, self.size);
+        let totals = self.totals;
+        let before = self.before;
+        let after = self.size;
         change(&totals.entries, before.entries, after.entries);
         change(&totals.weight, before.weight, after.weight);
         change(&totals.bytes, before.bytes, after.bytes);
-        if let Some(memory) = &totals.memory {
-            change(&memory.used, before.bytes, after.bytes);
+        if let Some(shared_bytes) = &totals.shared_bytes {
+            change(shared_bytes, before.bytes, after.bytes);
         }
     }
 }
 
 impl Drop for Totals {
     fn drop(&mut self) {
-        if let Some(memory) = &self.memory {
-            memory.used.fetch_sub(*self.bytes.get_mut(), Relaxed);
+        if let Some(shared_bytes) = &self.shared_bytes {
+            shared_bytes.fetch_sub(*self.bytes.get_mut(), Relaxed);
         }
     }
 }

@@ -4,7 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-use super::{Cleanup, Table, shards::hash_of_shard};
+use super::{
+    shard::Removed,
+    shards::{Shards, hash_of_shard},
+};
 use crate::base::clock::Time;
 
 #[repr(align(64))]
@@ -31,30 +34,39 @@ impl Sweep {
             self.due.fetch_min(at.0, SeqCst);
         }
     }
-}
 
-impl Table {
     /// Takes one short step, and returns whether there may be more to do.
-    pub fn sweep(&self, now: Time) -> bool {
+    pub fn step(
+        &self,
+        shards: &Shards,
+        invalidated: &AtomicU64,
+        now: Time,
+        removed: &mut Removed,
+    ) -> bool {
         let now = now.min(Time(Time::NEVER.0 - 1));
-        let mut cleanup = Cleanup::new(self);
-        let (sweep, mut reached) = (&self.sweep, self.sweep.shard.lock());
+        let mut reached = self.shard.lock();
         if reached.is_none() {
-            if now.0 < sweep.due.load(SeqCst) {
+            if now.0 < self.due.load(SeqCst) {
                 return false;
             }
-            sweep.due.store(Time::NEVER.0, SeqCst);
+            self.due.store(Time::NEVER.0, SeqCst);
         }
         let number = *reached.get_or_insert(0);
-        let (hash, invalidated) = (hash_of_shard(number), self.invalidated());
+        let hash = hash_of_shard(number);
+        // Read only now. Otherwise:
+        // 1. This step reads `invalidated`.
+        // 2. An invalidation raises it, and makes a round due.
+        // 3. This step resets `due`, and so that invalidation's entries are not swept.
+        let invalidated = invalidated.load(SeqCst);
         // Only a shard with work to do is locked for writing, which disturbs its readers.
-        let shard = self.shards.read(hash, None);
+        let shard = shards.read(hash, None);
         if now < shard.next_sweep() && shard.cleared >= invalidated {
-            sweep.by(shard.next_sweep());
-            *reached = Some(number + 1).filter(|next| *next < self.shards.count());
+            self.by(shard.next_sweep());
+            let next = number + 1;
+            *reached = (next < shards.count()).then_some(next);
         } else {
             drop(shard);
-            (self.shards.write(hash)).sweep(now, invalidated, &mut cleanup.removed);
+            shards.write(hash).sweep(now, invalidated, removed);
         }
         true
     }
