@@ -7,14 +7,15 @@ use std::{any::Any, cell::Cell, fmt};
 use serde::{Serialize, Serializer, ser};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::format::{MAX_DEPTH, without_panic};
+use super::format::{MAX_DEPTH, Refusal, without_panic};
 use crate::base::value::view_any;
 
 /// The same on every platform. The order of a map's entries, a struct's fields and a sequence's
 /// elements does not count, since two equal `HashSet`s list theirs differently; a tuple's does.
 /// `None` if the value fails to serialize or nests too deep.
 pub(crate) fn digest<T: Serialize + ?Sized>(value: &T) -> Option<u64> {
-    without_panic(|| value.serialize(Digester::new(&Cell::default())).ok())
+    let walk = Walk::new(usize::MAX);
+    without_panic(|| value.serialize(Digester::new(&walk)).ok())
 }
 
 /// The [`digest`] of a value whose type is erased.
@@ -31,14 +32,39 @@ impl AnyDigest {
     }
 
     pub fn of(self, value: &dyn Any) -> Option<u64> {
-        Some(self.with_flattening(value)?.0)
+        let (digest, _) = self.with_flattening(value, usize::MAX).ok()?;
+        Some(digest)
     }
 
     /// Also says whether the value has a flattened struct, which hides the fields that it skips.
-    pub fn with_flattening(self, value: &dyn Any) -> Option<(u64, bool)> {
-        let has_flattened = Cell::new(false);
-        let digest = without_panic(|| self.0(value, Digester::new(&has_flattened)).ok())?;
-        Some((digest, has_flattened.get()))
+    ///
+    /// It gives up on a value that can't be encoded in `max_size` bytes. What several `Arc`s share is
+    /// shown once for each, so a small value can show twice as much with each level.
+    pub fn with_flattening(self, value: &dyn Any, max_size: usize) -> Result<(u64, bool), Refusal> {
+        let walk = Walk::new(max_size.saturating_add(FREE_COMPOUNDS));
+        match without_panic(|| self.0(value, Digester::new(&walk)).ok()) {
+            Some(digest) => Ok((digest, walk.has_flattened.get())),
+            None if walk.compounds_left.get() == 0 => Err(Refusal::TooLarge),
+            None => Err(Refusal::Lossy),
+        }
+    }
+}
+
+/// A struct or a collection takes at least a byte, except that bincode's structs take none.
+const FREE_COMPOUNDS: usize = 4096;
+
+/// What all levels of one value share.
+struct Walk {
+    has_flattened: Cell<bool>,
+    compounds_left: Cell<usize>,
+}
+
+impl Walk {
+    fn new(most_compounds: usize) -> Self {
+        Self {
+            has_flattened: Cell::new(false),
+            compounds_left: Cell::new(most_compounds),
+        }
     }
 }
 
@@ -110,23 +136,21 @@ type Digest = Result<u64, Failed>;
 #[derive(Clone, Copy)]
 struct Digester<'a> {
     depth: u32,
-    has_flattened: &'a Cell<bool>,
+    walk: &'a Walk,
 }
 
 impl<'a> Digester<'a> {
-    fn new(has_flattened: &'a Cell<bool>) -> Self {
-        Self {
-            depth: 0,
-            has_flattened,
-        }
+    fn new(walk: &'a Walk) -> Self {
+        Self { depth: 0, walk }
     }
 
     #[inline]
     fn nested(self) -> Result<Self, Failed> {
         let depth = self.depth + 1;
-        (depth <= MAX_DEPTH)
-            .then_some(Self { depth, ..self })
-            .ok_or(fmt::Error)
+        if depth > MAX_DEPTH {
+            return Err(fmt::Error);
+        }
+        Ok(Self { depth, ..self })
     }
 
     #[inline]
@@ -136,6 +160,8 @@ impl<'a> Digester<'a> {
 
     #[inline]
     fn open(self, label: u64) -> Result<Compound<'a>, Failed> {
+        let left = &self.walk.compounds_left;
+        left.set(left.get().checked_sub(1).ok_or(fmt::Error)?);
         Ok(Compound {
             inner: self.nested()?,
             label,
@@ -211,7 +237,7 @@ impl<'a> Serializer for Digester<'a> {
     #[inline]
     fn serialize_map(self, length: Option<usize>) -> Result<Compound<'a>, Failed> {
         if length.is_none() {
-            self.has_flattened.set(true);
+            self.walk.has_flattened.set(true);
         }
         self.open(Kind::Map.of(0))
     }

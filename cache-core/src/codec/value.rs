@@ -63,7 +63,7 @@ impl ValueCodec {
         max_size: usize,
     ) -> Result<(), Refusal> {
         // The digest goes first: it stops at a depth where the encoders would overflow the stack.
-        let digest = self.digest(value).ok_or(Refusal::Lossy)?;
+        let digest = self.digest(value, max_size)?;
         let start = out.len();
         let mut attempt = |format| {
             let serialize = |writer: &mut Writer| (self.serialize)(value, writer);
@@ -98,22 +98,22 @@ impl ValueCodec {
         let (format, digest, body) = format::split(plain)?;
         without_panic(|| {
             let value = (self.deserialize)(format, body)?;
-            (self.digest(&*value)? == digest).then_some(value)
+            (self.digest(&*value, usize::MAX).ok()? == digest).then_some(value)
         })
     }
 
     /// Beside `flatten`, serde shows no trace of an empty field that it leaves out, so another build's
     /// entry would pass without it. `Debug` does show the field.
-    fn digest(&self, stored: &dyn Any) -> Option<u64> {
-        let (digest, has_flattened) = self.digest.with_flattening(stored)?;
+    fn digest(&self, stored: &dyn Any, max_size: usize) -> Result<u64, Refusal> {
+        let (digest, has_flattened) = self.digest.with_flattening(stored, max_size)?;
         if has_flattened
             && let Some(print) = self.comparison.print
             && let Some(value) = (self.value_in)(stored)
             && let Some(names) = print.field_names(value)
         {
-            return Some(digest ^ names);
+            return Ok(digest ^ names);
         }
-        Some(digest)
+        Ok(digest)
     }
 
     fn check(&self, value: &dyn Any, plain: &[u8]) -> Result<(), Refusal> {

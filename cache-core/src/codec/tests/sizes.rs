@@ -1,10 +1,12 @@
 //! Large values take little room, and a small payload can't ask for much.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use super::{CODECS, decode, encode, payload};
-use crate::codec::{Codec, ValueCodec, journal};
+use crate::codec::{Codec, Refusal, ValueCodec, journal};
 
 fn random(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
@@ -65,4 +67,17 @@ fn a_journal_payload_is_neither_packed_nor_compressed() {
     journal::encode(&update, &mut bytes, usize::MAX).unwrap();
     assert_eq!(bytes[0], b'm');
     assert_eq!(bytes[9..], rmp_serde::to_vec(&update).unwrap());
+}
+
+#[test]
+fn a_value_that_doubles_with_each_level_is_too_large() {
+    #[derive(Serialize, Deserialize)]
+    struct Tree(Vec<Arc<Tree>>);
+
+    let mut tree = Tree(Vec::new());
+    for _ in 0..60 {
+        tree = Tree(vec![Arc::new(tree); 2]);
+    }
+    let encoded = ValueCodec::of::<Tree>().encode(&tree, &mut Vec::new(), 10_000);
+    assert_eq!(encoded, Err(Refusal::TooLarge));
 }
