@@ -154,7 +154,8 @@ impl Builder {
     /// The store alone, attached to no instance.
     #[doc(hidden)]
     pub async fn connect(&self) -> Result<Arc<dyn L2>, Error> {
-        Self::start(self.open().await?.0).await
+        let (namespace, _) = self.open().await?;
+        Self::start(namespace).await
     }
 
     /// Finds the servers, and writes nothing. Also returns why they can't be reached for now.
@@ -176,7 +177,9 @@ impl Builder {
         let keys = Keys::new(&self.namespace);
         let context = Context::new(&self.settings, keys.log().to_string());
         let (router, fault) = Router::start(deployment, context).await;
-        if let Some(fault) = fault.clone().filter(Fault::is_misconfiguration) {
+        if let Some(fault) = &fault
+            && fault.is_misconfiguration()
+        {
             return Err(Error::invalid(fault));
         }
         Ok((Arc::new(Namespace::new(router, keys)), fault))

@@ -33,6 +33,9 @@ impl Deadline {
 }
 
 pub(super) fn bound<F: Future>(limit: Duration, future: F) -> Timeout<F> {
-    let _context = Handle::try_current().is_err().then(|| background().enter());
+    if Handle::try_current().is_ok() {
+        return timeout(limit, future);
+    }
+    let _entered = background().enter();
     timeout(limit, future)
 }

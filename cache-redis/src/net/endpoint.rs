@@ -116,19 +116,14 @@ impl Endpoint {
     }
 
     async fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, Fault> {
-        let addresses = match &self.resolver {
-            Some(resolver) => resolver.get().await,
-            None => match host.parse() {
-                Ok(ip) => Ok(vec![SocketAddr::new(ip, port)]),
-                Err(error) => Err(format!("{error}")),
-            },
-        };
-        addresses.map_err(|cause| {
-            Fault::new(
-                Kind::Down,
-                format_args!("can't look up the name of Redis: {cause}"),
-            )
-        })
+        if let Some(resolver) = &self.resolver {
+            return resolver.get().await.map_err(|cause| {
+                let message = format_args!("can't look up the name of Redis: {cause}");
+                Fault::new(Kind::Down, message)
+            });
+        }
+        let ip = host.parse().into_iter();
+        Ok(ip.map(|ip| SocketAddr::new(ip, port)).collect())
     }
 
     async fn login(&self) -> Result<RedisConnectionInfo, Fault> {
@@ -161,6 +156,7 @@ impl Endpoint {
         };
         let mut untried = addresses.iter();
         let mut attempts = FuturesUnordered::new();
+        let mut hang_up = None;
         let mut last_error = io::ErrorKind::AddrNotAvailable.into();
         loop {
             let ended = match untried.next() {
@@ -171,9 +167,10 @@ impl Endpoint {
                 None => Ok(attempts.next().await),
             };
             match ended {
+                Ok(Some(Ok(Err(fault)))) if fault.kind == Kind::Dropped => hang_up = Some(fault),
                 Ok(Some(Ok(answered))) => return answered,
                 Ok(Some(Err(error))) => last_error = error,
-                Ok(None) => return Err(Fault::unreachable(&last_error)),
+                Ok(None) => return Err(hang_up.unwrap_or_else(|| Fault::unreachable(&last_error))),
                 Err(_) => {}
             }
         }
@@ -232,7 +229,7 @@ impl fmt::Display for Endpoint {
 mod tests {
     use std::net::Ipv4Addr;
 
-    use testkit::{Port, Server, eventually};
+    use testkit::{Port, Proxy, Server, eventually};
     use tokio::{net::TcpSocket, time::sleep};
 
     use super::*;
@@ -282,8 +279,15 @@ mod tests {
             backlog.push(stream);
         }
         let server = Server::start();
+        let hanging_up = Proxy::to(server.port());
+        hanging_up.cut();
 
-        for first in [closed.number(), frozen.port(), full_address.port()] {
+        for first in [
+            closed.number(),
+            hanging_up.port(),
+            frozen.port(),
+            full_address.port(),
+        ] {
             comes_to_answer(&name_of(&[first, server.port()], Duration::ZERO)).await;
         }
     }

@@ -35,7 +35,8 @@ impl Identity {
         let mut last = || replies.pop().ok_or_else(Fault::unexpected_reply);
         let replication = last()?;
         fail_on_outage(&replication)?;
-        let (mut run_id, mut hello_role) = (None, None);
+        let mut run_id = None;
+        let mut hello_role = None;
         if in_full {
             run_id = info_field(&parse(last()?).ok(), "run_id").filter(|id| id.len() == 40);
             hello_role = hello_field(last()?, "role");
@@ -44,11 +45,13 @@ impl Identity {
         let info = parse(replication).ok();
         let replid = info_field(&info, "master_replid");
         let role = info_field(&info, "role").or(hello_role);
+        let blindness = match (&replid, &info) {
+            (Some(_), _) => None,
+            (None, Some(_)) => Some("INFO has no replication id"),
+            (None, None) => Some("INFO is refused"),
+        };
         Ok(Self {
-            blindness: replid.is_none().then_some(match info {
-                Some(_) => "INFO has no replication id",
-                None => "INFO is refused",
-            }),
+            blindness,
             id: replid.or(run_id).map_or(0, |id| server_id(&id)),
             is_primary: role.is_none_or(|role| role == "master"),
         })
@@ -118,5 +121,6 @@ fn info_field(info: &Option<InfoDict>, name: &str) -> Option<String> {
 
 /// `HELLO` tells a little of what `INFO` does, and no ACL can refuse it.
 pub(super) fn hello_field(hello: Value, name: &str) -> Option<String> {
-    parse(parse::<HashMap<String, Value>>(hello).ok()?.remove(name)?).ok()
+    let mut fields: HashMap<String, Value> = parse(hello).ok()?;
+    parse(fields.remove(name)?).ok()
 }

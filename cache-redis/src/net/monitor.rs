@@ -26,9 +26,12 @@ const STEADY: Duration = Duration::from_secs(1);
 
 /// Runs until it is aborted.
 pub async fn run(status: Arc<Status>) {
-    let (mut peer, mut pause) = (Peer::default(), backoff());
-    let (interval, mut was_shut_out) = (status.context.redial_interval(), false);
-    let (mut next_redial, mut recovered) = (Instant::now() + interval, Instant::now());
+    let interval = status.context.redial_interval();
+    let mut peer = Peer::default();
+    let mut pause = backoff();
+    let mut recovered = Instant::now();
+    let mut next_redial = Instant::now() + interval;
+    let mut has_redial_failed = false;
     loop {
         // An answer says nothing about an outage that began after the question.
         let was_down = status.is_down();
@@ -48,10 +51,10 @@ pub async fn run(status: Arc<Status>) {
         if Instant::now() >= next_redial {
             next_redial = Instant::now() + interval;
             let fault = redial(&status, &mut peer).await.err();
-            if let (false, Some(cause)) = (was_shut_out, &fault) {
+            if !has_redial_failed && let Some(cause) = &fault {
                 tracing::warn!(server = %status.endpoint, %cause, "a new connection to Redis failed, though the open ones work");
             }
-            was_shut_out = fault.is_some();
+            has_redial_failed = fault.is_some();
         }
         sleep(LEAST_PAUSE).await;
         let _ = timeout_at(next_redial, status.wake_monitor.notified()).await;
@@ -85,31 +88,38 @@ pub async fn probe(
     commands: Pipeline,
     limit: Duration,
 ) -> Result<(Vec<Value>, Identity), Fault> {
-    let mut attempt = async || {
-        let generation = status.generation();
-        if std::mem::replace(&mut peer.generation, generation) != generation {
-            peer.close();
-        }
-        let (replies, identity) = identify(status, peer, commands.clone(), limit).await?;
-        if !identity.is_primary {
-            peer.close();
-            return Err(Fault::demoted());
-        }
-        peer.generation = status
-            .learn(identity, generation)
-            .ok_or_else(Fault::unsent)?;
-        Ok((replies, identity))
+    let probed = probe_once(status, peer, commands.clone(), limit).await;
+    let Err(fault) = &probed else {
+        return probed;
     };
-    match attempt().await {
-        // A new connection resolves the name again, which may lead to the new primary.
-        Err(fault) if matches!(fault.kind, Kind::Dropped | Kind::Demoted | Kind::Unsent) => {
-            if fault.kind != Kind::Unsent {
-                status.raise_doubt();
-            }
-            attempt().await
-        }
-        probed => probed,
+    match fault.kind {
+        Kind::Dropped | Kind::Demoted => status.raise_doubt(),
+        Kind::Unsent => {}
+        _ => return probed,
     }
+    // A new connection resolves the name again, which may lead to the new primary.
+    probe_once(status, peer, commands, limit).await
+}
+
+async fn probe_once(
+    status: &Status,
+    peer: &mut Peer,
+    commands: Pipeline,
+    limit: Duration,
+) -> Result<(Vec<Value>, Identity), Fault> {
+    let generation = status.generation();
+    if peer.generation != generation {
+        peer.close();
+        peer.generation = generation;
+    }
+    let (replies, identity) = identify(status, peer, commands, limit).await?;
+    if !identity.is_primary {
+        peer.close();
+        return Err(Fault::demoted());
+    }
+    let learned = status.learn(identity, generation);
+    peer.generation = learned.ok_or_else(Fault::unsent)?;
+    Ok((replies, identity))
 }
 
 async fn identify(
@@ -140,7 +150,8 @@ async fn redial(status: &Status, open: &mut Peer) -> Result<(), Fault> {
     if context.is_cluster.load(Relaxed) && status.endpoint.is_ip() {
         return Ok(());
     }
-    let (limit, generation) = (context.background_timeout(), status.generation());
+    let limit = context.background_timeout();
+    let generation = status.generation();
     let mut commands = redis::pipe();
     let mut before = None;
     if known.id == 0 {
@@ -151,10 +162,12 @@ async fn redial(status: &Status, open: &mut Peer) -> Result<(), Fault> {
         before = log_end(probe(status, open, commands.clone(), limit).await?.0);
     }
     let (replies, found) = identify(status, &mut Peer::default(), commands.clone(), limit).await?;
-    if !found.is_primary || found.id == known.id && known.id != 0 {
+    let is_surely_same = found.id == known.id && known.id != 0;
+    if is_surely_same || !found.is_primary {
         return Ok(());
     }
-    // This notices a restart or a failover, which also change the id.
+    // A restart or a failover also changes the id. The open connection then finds the same new
+    // server, and this probe begins a new generation.
     let after = log_end(probe(status, open, commands, limit).await?.0);
     let is_same = found.id == known.id && (before..=after).contains(&log_end(replies));
     if !is_same && status.generation() == generation {

@@ -76,7 +76,10 @@ impl Node {
     /// Asks this server, or the one at `replica`, where its data came from.
     pub async fn replication(&self, replica: Option<&(String, u16)>) -> Result<Replication, Fault> {
         let own = &self.status.endpoint;
-        let endpoint = replica.map_or_else(|| own.clone(), |(host, port)| own.sibling(host, *port));
+        let endpoint = match replica {
+            Some((host, port)) => own.sibling(host, *port),
+            None => own.clone(),
+        };
         let replies = Peer::default()
             .query(&endpoint, &Replication::commands(), &self.status.context)
             .await?;

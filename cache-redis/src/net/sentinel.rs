@@ -46,41 +46,53 @@ impl Sentinels {
     pub async fn look_up(&mut self, context: &Context) -> Result<Shards, Fault> {
         if self.dialled.elapsed() >= context.redial_interval() {
             self.dialled = Instant::now();
-            self.peers.iter_mut().for_each(|(_, peer)| peer.close());
+            for (_, peer) in &mut self.peers {
+                peer.close();
+            }
         }
         let majority = self.peers.len() / 2 + 1;
         let mut questions = FuturesUnordered::new();
         for (endpoint, peer) in &mut self.peers {
             questions.push(ask(endpoint, peer, &self.service, context));
         }
-        let (mut named, mut faults) = (Vec::new(), Vec::new());
+        let mut votes = Vec::new();
+        let mut faults = Vec::new();
         while let Some(answer) = questions.next().await {
-            match answer {
-                Ok(primary) => named.push(self.template.sibling(&primary.0, primary.1)),
-                Err(fault) => faults.push(fault),
-            }
-            let votes = named.iter().filter(|&other| Some(other) == named.last());
-            if votes.count() >= majority {
+            let primary = match answer {
+                Ok(primary) => primary,
+                Err(fault) => {
+                    faults.push(fault);
+                    continue;
+                }
+            };
+            votes.push(primary.clone());
+            if votes.iter().filter(|&vote| *vote == primary).count() >= majority {
                 // The rest keep their connections if they answer soon. A silent one must not
                 // hold up word of a failover.
                 let _ = timeout(POLL, questions.count()).await;
-                return Ok(Shards::single(named.swap_remove(named.len() - 1)));
+                let (host, port) = primary;
+                return Ok(Shards::single(self.template.sibling(&host, port)));
             }
         }
-        let wrong: Vec<_> = faults
-            .iter()
-            .filter(|fault| fault.is_misconfiguration())
-            .collect();
-        Err(match faults.first() {
-            _ if wrong.len() >= majority => {
-                Fault::new(Kind::Denied, format_args!("at the Sentinels: {}", wrong[0]))
-            }
-            Some(fault) => Fault::new(
-                Kind::Down,
-                format_args!("too few Sentinels answer: {fault}"),
-            ),
-            None => Fault::new(Kind::Down, "the Sentinels disagree on the primary"),
-        })
+        Err(explain(&faults, majority))
+    }
+}
+
+/// Why no primary has a majority.
+fn explain(faults: &[Fault], majority: usize) -> Fault {
+    let wrong: Vec<_> = faults
+        .iter()
+        .filter(|fault| fault.is_misconfiguration())
+        .collect();
+    if wrong.len() >= majority {
+        return Fault::new(Kind::Denied, format_args!("at the Sentinels: {}", wrong[0]));
+    }
+    match faults.first() {
+        Some(fault) => Fault::new(
+            Kind::Down,
+            format_args!("too few Sentinels answer: {fault}"),
+        ),
+        None => Fault::new(Kind::Down, "the Sentinels disagree on the primary"),
     }
 }
 

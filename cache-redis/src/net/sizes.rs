@@ -15,8 +15,12 @@ const GUESSES: usize = 4096;
 /// Functions with the same hash share a guess.
 pub struct Sizes {
     hasher: foldhash::fast::RandomState,
-    guesses: Box<[AtomicUsize]>,
-    has_seen_entry: Box<[AtomicBool]>,
+    guesses: Box<[Guess]>,
+}
+
+struct Guess {
+    bytes: AtomicUsize,
+    has_seen_entry: AtomicBool,
 }
 
 /// Names one function's guess.
@@ -25,37 +29,46 @@ pub struct SizeHint(usize);
 
 impl Default for Sizes {
     fn default() -> Self {
+        let unknown = |_| Guess {
+            bytes: UNKNOWN.into(),
+            has_seen_entry: false.into(),
+        };
         Self {
             hasher: Default::default(),
-            guesses: (0..GUESSES).map(|_| UNKNOWN.into()).collect(),
-            has_seen_entry: (0..GUESSES).map(|_| false.into()).collect(),
+            guesses: (0..GUESSES).map(unknown).collect(),
         }
     }
 }
 
 impl Sizes {
     pub fn hint(&self, function: &str) -> SizeHint {
-        SizeHint(self.hasher.hash_one(function) as usize % self.guesses.len())
+        SizeHint(self.hasher.hash_one(function) as usize % GUESSES)
     }
 
     pub fn guess(&self, hint: SizeHint) -> usize {
-        self.guesses[hint.0].load(Relaxed)
+        self.guesses[hint.0].bytes.load(Relaxed)
     }
 
     /// A guess rises at once, and falls by a quarter for each smaller entry. A miss lowers it only
     /// until an entry has been seen.
     pub fn learn(&self, hint: SizeHint, entries: usize, largest: usize) {
-        let has_seen_entry = &self.has_seen_entry[hint.0];
-        match (largest, has_seen_entry.load(Relaxed)) {
-            (0, true) => return,
-            (1.., false) => has_seen_entry.store(true, Relaxed),
-            _ => {}
+        let guess = &self.guesses[hint.0];
+        let has_seen_entry = guess.has_seen_entry.load(Relaxed);
+        if largest == 0 && has_seen_entry {
+            return;
         }
-        let old = self.guess(hint);
-        let fallen = (0..entries.min(32)).fold(old, |guess, _| guess - guess / 4);
+        // All threads read these words, so each is written only if it changes.
+        if largest > 0 && !has_seen_entry {
+            guess.has_seen_entry.store(true, Relaxed);
+        }
+        let old = guess.bytes.load(Relaxed);
+        let mut fallen = old;
+        for _ in 0..entries.min(32) {
+            fallen -= fallen / 4;
+        }
         let new = fallen.max(largest).max(LEAST);
         if new != old {
-            self.guesses[hint.0].store(new, Relaxed);
+            guess.bytes.store(new, Relaxed);
         }
     }
 }

@@ -212,3 +212,84 @@ impl Wake for Wakeups {
         self.task.wake();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{pin::pin, sync::atomic::AtomicUsize};
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+
+    use super::*;
+
+    const PIPE: usize = 1024;
+
+    /// A socket, and the server's end of it.
+    async fn pair() -> (Socket, DuplexStream) {
+        let (client, server) = duplex(PIPE);
+        let login = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let socket = Socket::over(client, &login).await;
+        (socket.ok().unwrap(), server)
+    }
+
+    fn echo(len: usize) -> Arc<Cmd> {
+        let mut command = redis::cmd("ECHO");
+        command.arg(vec![0_u8; len]);
+        Arc::new(command)
+    }
+
+    /// Lets the socket run, and returns whether it found the server to have made progress.
+    fn advances(socket: &mut Socket, may_be_receiving: bool) -> bool {
+        let before = socket.silent_since(may_be_receiving);
+        std::thread::sleep(Duration::from_millis(1));
+        assert!(socket.receive(&mut Vec::new()).now_or_never().is_none());
+        socket.silent_since(may_be_receiving) > before
+    }
+
+    #[tokio::test]
+    async fn part_of_a_reply_is_progress_and_a_further_command_is_not() {
+        let (mut socket, mut server) = pair().await;
+        socket.send(echo(5));
+        assert!(advances(&mut socket, true));
+        socket.send(echo(5));
+        assert!(!advances(&mut socket, true));
+        server.write_all(b"$5\r\nab").await.unwrap();
+        assert!(advances(&mut socket, true));
+    }
+
+    #[tokio::test]
+    async fn taking_part_of_a_large_command_is_progress() {
+        let (mut socket, mut server) = pair().await;
+        socket.send(echo(10 * PIPE));
+        assert!(advances(&mut socket, true));
+        assert!(!advances(&mut socket, true));
+        for may_be_receiving in [true, false] {
+            server.read_exact(&mut [0; PIPE]).await.unwrap();
+            assert_eq!(advances(&mut socket, may_be_receiving), may_be_receiving);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_round_trip_wakes_the_task_once() {
+        struct Count(AtomicUsize);
+
+        impl Wake for Count {
+            fn wake(self: Arc<Self>) {
+                self.0.fetch_add(1, SeqCst);
+            }
+        }
+
+        let count = Arc::new(Count(AtomicUsize::new(0)));
+        let waker = Waker::from(Arc::clone(&count));
+        let mut cx = Context::from_waker(&waker);
+        let (mut socket, mut server) = pair().await;
+        let mut replies = Vec::new();
+        for round_trips in 1..=3 {
+            socket.send(echo(0));
+            let mut received = pin!(socket.receive(&mut replies));
+            assert!(received.poll_unpin(&mut cx).is_pending());
+            server.write_all(b"+OK\r\n").await.unwrap();
+            assert!(received.poll_unpin(&mut cx).is_ready());
+            assert_eq!(count.0.load(SeqCst), round_trips);
+        }
+    }
+}

@@ -74,29 +74,35 @@ impl Status {
 
     /// Notes what a primary said on a connection that was made in `generation`, unless that is
     /// void. Returns the generation that the connection now belongs to.
+    ///
+    /// Without the generation, an old server could come back:
+    /// 1. A connection to the old server gets its identity, and its task is not polled.
+    /// 2. Another connection finds the new server at the same address.
+    /// 3. The first task reports the old server as news.
     pub(super) fn learn(&self, identity: Identity, generation: u64) -> Option<u64> {
         let mut state = self.state.lock();
-        let known = state.identity.map(|known| known.id);
-        if known == Some(identity.id) && state.identity == Some(identity) && identity.id != 0 {
+        if state.identity == Some(identity) && identity.id != 0 {
             return Some(state.generation);
-        } else if state.generation != generation {
+        }
+        if state.generation != generation {
             return None;
         }
-        state.identity = Some(identity);
+        let known = state.identity.replace(identity);
         drop(state);
 
-        let was_blind = self
-            .context
-            .is_blind
-            .swap(identity.blindness.is_some(), Relaxed);
-        if let (false, Some(cause)) = (was_blind, identity.blindness) {
+        let is_blind = identity.blindness.is_some();
+        let was_blind = self.context.is_blind.swap(is_blind, Relaxed);
+        if !was_blind && let Some(cause) = identity.blindness {
             tracing::warn!(server = %self.endpoint, %cause, "the cache may not notice a rollback of Redis");
         }
-        if known == Some(identity.id) {
+        if known.is_some_and(|known| known.id == identity.id) {
             return Some(generation);
         }
         self.context.wake_lineage.notify_one();
-        Some(known.map_or(generation, |_| self.start_over()))
+        match known {
+            Some(_) => Some(self.start_over()),
+            None => Some(generation),
+        }
     }
 
     /// Voids every connection. Returns the new generation.
@@ -169,7 +175,8 @@ impl Status {
 
     pub(super) fn recover(&self) {
         let mut state = self.state.lock();
-        (state.outage, state.down_since) = (None, None);
+        state.outage = None;
+        state.down_since = None;
         drop(state);
         self.context.wake_lineage.notify_one();
         tracing::info!(server = %self.endpoint, "Redis is back");
@@ -202,9 +209,10 @@ impl Status {
     /// Whether a wait that began at `start` and is over shows that the server is down. It is not
     /// if it was answering others towards the end, unless it is too slow for all of them.
     pub(super) fn is_to_blame(&self, start: Instant, end: Instant) -> bool {
+        let halfway = start + (end - start) / 2;
         let last_answer = self.state.lock().last_answer;
-        last_answer.is_none_or(|answer| answer < start + (end - start) / 2)
-            || self.latency() >= self.context.budget
+        let has_answered_others = last_answer.is_some_and(|answer| answer >= halfway);
+        !has_answered_others || self.latency() >= self.context.budget
     }
 
     pub(super) fn note_round_trip(&self, time: Duration) {

@@ -67,15 +67,14 @@ impl Server {
 /// Writes nothing to Redis.
 pub async fn open(server: &Server) -> Result<Arc<Namespace>, Error> {
     let (namespace, fault) = server.builder()?.open().await?;
-    fault.map_or(Ok(()), Err)?;
-    match server.namespace {
-        Some(_) => Ok(namespace),
-        None => Err(unknown(
-            "give the namespace with --namespace or CACHE_NAMESPACE",
-            &namespace,
-        )
-        .await),
+    if let Some(fault) = fault {
+        return Err(fault.into());
     }
+    if server.namespace.is_none() {
+        let problem = "give the namespace with --namespace or CACHE_NAMESPACE";
+        return Err(unknown(problem, &namespace).await);
+    }
+    Ok(namespace)
 }
 
 /// A misspelt namespace would take invalidations without a word, and keep its log for ever.
@@ -83,14 +82,12 @@ pub async fn open_existing(server: &Server) -> Result<Arc<Namespace>, Error> {
     let namespace = open(server).await?;
     let lasting = [namespace.keys.log(), namespace.keys.histories()];
     let exists = Request::on("EXISTS", &lasting[0], &lasting[1]);
-    match namespace.query(exists, Deadline::after(LIMIT)).await? {
-        0_u8 => Err(unknown(
-            "no instance has used this namespace in this Redis",
-            &namespace,
-        )
-        .await),
-        _ => Ok(namespace),
+    let found: u8 = namespace.query(exists, Deadline::after(LIMIT)).await?;
+    if found == 0 {
+        let problem = "no instance has used this namespace in this Redis";
+        return Err(unknown(problem, &namespace).await);
     }
+    Ok(namespace)
 }
 
 async fn unknown(problem: &str, namespace: &Namespace) -> Error {
@@ -101,10 +98,10 @@ async fn unknown(problem: &str, namespace: &Namespace) -> Error {
         .await;
     found.sort();
     found.dedup();
-    match found.is_empty() {
-        true => Error::invalid(problem),
-        false => Error::invalid(format_args!("{problem}. Redis has: {}", found.join(", "))),
+    if found.is_empty() {
+        return Error::invalid(problem);
     }
+    Error::invalid(format_args!("{problem}. Redis has: {}", found.join(", ")))
 }
 
 /// A namespace with the store that the service has on it.

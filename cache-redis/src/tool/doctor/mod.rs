@@ -119,14 +119,12 @@ impl Exam<'_> {
 
     async fn check_probes(&mut self) -> Result<(), Fault> {
         let mut refused = Vec::new();
-        let slots = self
-            .namespace
-            .router
-            .is_cluster()
-            .then_some((Topic::Invalidation, "ASKING"));
-        for (topic, line) in PROBES.into_iter().chain(slots) {
-            if matches!(self.ask(line).await?, Value::ServerError(error) if Fault::of_reply(&error).kind == Kind::Forbidden)
-            {
+        let mut probes = PROBES.to_vec();
+        if self.namespace.router.is_cluster() {
+            probes.push((Topic::Invalidation, "ASKING"));
+        }
+        for (topic, line) in probes {
+            if self.is_forbidden(line).await? {
                 refused.push((topic, line.split(' ').next().unwrap_or(line)));
             }
         }
@@ -140,8 +138,7 @@ impl Exam<'_> {
             );
         }
         // The test of the commands uses only keys of entries.
-        if matches!(self.ask("EXISTS K").await?, Value::ServerError(error) if Fault::of_reply(&error).kind == Kind::Forbidden)
-        {
+        if self.is_forbidden("EXISTS K").await? {
             self.lack(
                 Topic::Invalidation,
                 Status::Failure,
@@ -285,11 +282,20 @@ impl Exam<'_> {
         Ok(reply.ok().map(|(_, value)| value))
     }
 
+    async fn is_forbidden(&mut self, line: &str) -> Result<bool, Fault> {
+        match self.ask(line).await? {
+            Value::ServerError(error) => Ok(Fault::of_reply(&error).kind == Kind::Forbidden),
+            _ => Ok(false),
+        }
+    }
+
     async fn ask(&mut self, line: &str) -> Result<Value, Fault> {
-        let (key, mut commands) = (self.namespace.keys.absent().to_string(), redis::pipe());
+        let key = self.namespace.keys.absent().to_string();
         let mut command = redis::Cmd::new();
-        line.split(' ')
-            .for_each(|word| _ = command.arg(if word == "K" { &key } else { word }));
+        for word in line.split(' ') {
+            command.arg(if word == "K" { &key } else { word });
+        }
+        let mut commands = redis::pipe();
         commands.add_command(command);
         let (mut replies, _) = self.node.ask(&mut self.peer, commands).await?;
         replies.pop().ok_or_else(Fault::unexpected_reply)
