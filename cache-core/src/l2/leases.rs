@@ -45,7 +45,6 @@ pub(crate) struct Lease {
     leases: Arc<Leases>,
     pub address: Arc<Address>,
     pub token: u64,
-    locks_until: Time,
     pub grant: Option<Grant>,
     on_drop: Option<LeaseAction>,
 }
@@ -92,11 +91,20 @@ impl Leases {
             seize,
             keep_versions: options.longest_life(),
         };
+        // Renewals begin with the claim, and do nothing until it is granted. Otherwise:
+        // 1. In a burst, L2 grants a thousand claims at once.
+        // 2. The callers' runtime is so busy that it reads this grant two seconds later.
+        // 3. The lease runs out before its first renewal, and the value can't be stored.
+        let held = Held {
+            address: address.clone(),
+            renewed: now,
+            locks_until,
+        };
+        self.held.lock().insert(token, held);
         let lease = Lease {
             leases: self.clone(),
             address: address.clone(),
             token,
-            locks_until,
             grant: None,
             on_drop: Some(LeaseAction::Release),
         };
@@ -160,19 +168,12 @@ impl Lease {
             self.end();
             return None;
         };
-        let now = self.leases.clock.now();
         self.grant = Some(Grant {
             stamp,
             history,
             log_end,
-            at: now,
+            at: self.leases.clock.now(),
         });
-        let held = Held {
-            address: self.address.clone(),
-            renewed: now,
-            locks_until: self.locks_until,
-        };
-        self.leases.held.lock().insert(self.token, held);
         Some(self)
     }
 
@@ -208,9 +209,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let (action, leases) = (self.on_drop.take(), &self.leases);
-        if self.grant.is_some() {
-            leases.held.lock().remove(&self.token);
-        }
+        leases.held.lock().remove(&self.token);
         let Some(action) = action else { return };
         if self.grant.is_none() {
             leases

@@ -13,7 +13,10 @@ use cache_core::l2::{Check, LEASE_LIFE, LeaseAction, LeaseUpdate, Snapshot, Targ
 use futures_util::{FutureExt, future::join_all};
 use parking_lot::Mutex;
 use testkit::{Gateway, Proxy, Ruling, Server, conformance::claim, eventually};
-use tokio::task::{JoinSet, yield_now};
+use tokio::{
+    task::{JoinSet, yield_now},
+    time::sleep,
+};
 
 use crate::{
     app::{AMPLE, App, By, Db, Tiers, calls, patient},
@@ -35,6 +38,26 @@ async fn a_burst_of_cold_keys_is_stored_and_then_served() {
         let wrong = (0..5000).filter(|&id| db.loads(id) != 1).count();
         assert_eq!(wrong, 0, "keys that were not loaded exactly once");
     }
+}
+
+/// In a burst, a call may see the grant of its lease only after the lease would have run out.
+#[tokio::test]
+async fn a_lease_whose_grant_is_seen_late_still_stores() {
+    let server = Server::start();
+    let db = Db::default();
+    let proxy = Proxy::to(server.port());
+    let app = App::start(patient(&proxy.url()), &db).await;
+    proxy.hold_replies("shop:{l2(1)}:lease");
+    let delay = async {
+        eventually("the grant is held", async || proxy.is_holding()).await;
+        // Renewals name the lease too, and must not be held.
+        proxy.count("");
+        sleep(2 * LEASE_LIFE).await;
+        proxy.heal();
+    };
+    tokio::join!(app.get(Tiers::L2, 1), delay);
+    app.get(Tiers::L2, 1).await;
+    assert_eq!(db.loads(1), 1);
 }
 
 /// Blocking the thread is the fault under test, and no length of it is too long.
