@@ -42,6 +42,8 @@ mod write_behind;
 
 mod api;
 
+mod call;
+
 mod load;
 
 mod remote;
@@ -49,6 +51,8 @@ mod remote;
 mod invalidate;
 
 mod l1;
+
+mod context;
 
 mod dependencies;
 
@@ -76,8 +80,8 @@ pub use cache_macros::cached;
 pub use cache_macros::invalidates;
 pub use codec::Codec;
 pub use config::shape;
+pub use context::Observed;
 pub use invalidate::{Health, Reach};
-pub use load::Observed;
 #[cfg(feature = "opentelemetry")]
 pub use stats::export_to_opentelemetry;
 pub use stats::{Report, Staleness, Stats, TooFewSamples};

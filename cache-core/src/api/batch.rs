@@ -3,8 +3,8 @@
 use super::cache::Cache;
 use crate::{
     base::key::{AsKey, Key},
+    call::{BatchOutput, BatchTypes, OpenCache, TypedCache},
     config::shape::Shape,
-    load::{BatchOutput, BatchTypes, OpenCache, TypedCache},
 };
 
 impl<K: Key, R: 'static> Cache<K, R> {

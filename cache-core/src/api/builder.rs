@@ -7,13 +7,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{cache::Cache, instance::Instance};
 use crate::{
     base::{error::Error, key::Key, value::view_any},
+    call::{OpenCache, TypedCache, Types},
     codec::{self, AnyDigest, Codec, Print, Sizing, ValueCodec},
     config::{
         Draft,
         shape::{Fallible, Optional, Plain, Shape, value_in},
         sharing::{self, HasCauses, Share},
     },
-    load::{OpenCache, TypedCache, Types},
 };
 
 /// Builds a [`Cache`] without the macro.

@@ -7,13 +7,11 @@ use crate::{
         error::Error,
         key::{AnyKey, AsKey, Key},
     },
+    call::{Call, Lookup, Miss, Turn, TypedCache, peek_in},
     config::shape::{Convert, Shape},
+    context::{self, Context, block_on},
     invalidate::{Invalidation, Reach},
-    load::{
-        AnyCache, Call, KeyCheck, Lookup, Miss, Turn, TypedCache,
-        context::block_on,
-        context::{self, Context},
-    },
+    load::{AnyCache, KeyCheck, write_through},
     stats::Stats,
 };
 
@@ -109,9 +107,7 @@ impl<K: Key, R: 'static> Cache<K, R> {
     /// The key's value if L1 has it fresh. It loads nothing and does not count as a request.
     pub fn peek<Q: ?Sized + AsKey<K, Form>, Form>(&self, key: &Q) -> Option<R> {
         if !context::is_plain() {
-            let value = self
-                .cache
-                .peek_in(&Context::current(), &self.any_key(key))?;
+            let value = peek_in(&self.cache, &Context::current(), &self.any_key(key))?;
             return Some((self.typed.convert().typed)(Ok(value)));
         }
         self.typed.peek(self.hash(key), &|other| key.matches(other))
@@ -175,8 +171,9 @@ impl<K: Key, R: 'static> Cache<K, R> {
     where
         Q: ?Sized + AsKey<K, Form>,
     {
-        let call = Call::write(&self.cache, self.any_key(key), self.typed.convert());
-        call.run(write.into_future()).await
+        let key = self.any_key(key);
+        let write = write_through(&self.cache, key, self.typed.convert(), write.into_future());
+        Box::pin(write).await
     }
 
     /// The counters of this cache on this instance.

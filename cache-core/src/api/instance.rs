@@ -13,13 +13,12 @@ use parking_lot::RwLock;
 use super::housekeeping;
 use crate::{
     base::{clock::Clock, error::Error, random::Random},
+    call::{OpenCache, Turn, Types},
     config::Config,
+    context::{self, AnyInstance, Context, bound},
     invalidate::{Health, Invalidation, Invalidator, Reach},
     l2::{Client, L2, Leases, Settings, Target},
-    load::{
-        OpenCache, Services, Turn, Types, bound,
-        context::{self, AnyInstance, Context},
-    },
+    load::Services,
     stats::Report,
 };
 
@@ -231,7 +230,8 @@ impl Instance {
             invalidator: Invalidator::new(clock.clone(), random.clone()),
             leases: Leases::new(clock.clone(), random.clone()),
             memory: Arc::default(),
-            unfinished: Arc::default(),
+            background_work: Arc::default(),
+            call_graph: Arc::default(),
             clock,
             random,
         };

@@ -38,6 +38,6 @@ pub async fn invalidate_tags(tags: impl IntoIterator<Item: AsRef<str>>) -> Resul
 /// later repeats.
 pub async fn flush() {
     let services = Instance::current().services().clone();
-    services.unfinished.finish().await;
+    services.background_work.finish().await;
     services.invalidator.flush().await;
 }

@@ -5,11 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::instance::Instance;
 use crate::{
     base::{clock::next_in_order, key::bounded},
+    context::{self, Context, Observed, Observer, scoped},
     l2::{Budget, Target},
-    load::{
-        Observed, Observer,
-        context::{self, Context, scoped},
-    },
 };
 
 /// Runs `future` with no cache reads, stores or merging: every cached function runs its body.

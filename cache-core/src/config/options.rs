@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::life::{CENTURY, Life};
-use crate::base::{clock::Time, random::Random};
+use crate::base::{clock::Time, random::Random, runtime::backoff};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
@@ -112,10 +112,19 @@ impl Options {
         life.max(self.negative_ttl.unwrap_or_default()).min(CENTURY)
     }
 
-    /// When a load that showed progress at `active_at` counts as stuck. From then on it holds
-    /// nobody up: not by its flight, its lease, its permit or its place as a key's one refresh.
+    /// When a load that showed progress at `active_at` counts as stuck. From then on it keeps no
+    /// other load from its key: not by its flight, its lease or its place as the key's one refresh.
     pub fn stuck_at(&self, active_at: Time) -> Time {
-        active_at + self.takeover_after
+        active_at + self.patience(0)
+    }
+
+    /// How long a load may take before it is stuck, if `rivals` loads of its key are stuck already.
+    /// It doubles with each, so that an origin which is merely slow gets few more loads.
+    pub fn patience(&self, rivals: u32) -> Duration {
+        match self.timeout {
+            Some(timeout) => backoff(timeout * 2, self.takeover_after, rivals),
+            None => self.takeover_after,
+        }
     }
 
     /// Whether `stale_if_error` lets a value with this life stand in for a load.

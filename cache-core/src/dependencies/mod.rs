@@ -3,9 +3,9 @@
 mod dependents;
 mod graph;
 mod history;
-mod load;
+mod tracker;
 mod trust;
 
 pub(crate) use graph::{Dependencies, EntryId, Holder, Node};
-pub(crate) use load::{Leader, Load};
+pub(crate) use tracker::{Nesting, Tracker};
 pub(crate) use trust::Trust;

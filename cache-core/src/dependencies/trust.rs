@@ -41,17 +41,18 @@ impl Trust {
         self.heard_at.store(at.0, SeqCst);
     }
 
-    /// Whether a value that was right at `known_good` can have missed invalidations for less than
-    /// `max_lag`, which is in nanoseconds and defaults to the instance's.
+    /// When a value that was right at `known_good` may have missed invalidations for `max_lag`
+    /// nanoseconds, unless another heartbeat comes first.
     #[inline]
-    pub fn is_within_lag(&self, known_good: Time, max_lag: Option<u64>, now: Time) -> bool {
-        let max_lag = max_lag.unwrap_or_else(|| self.max_lag.load(SeqCst));
-        now.0
-            < self
-                .heard_at
-                .load(SeqCst)
-                .max(known_good.0)
-                .saturating_add(max_lag)
+    pub fn trusted_until(&self, known_good: Time, max_lag: u64) -> Time {
+        let heard_at = self.heard_at.load(SeqCst);
+        Time(heard_at.max(known_good.0).saturating_add(max_lag))
+    }
+
+    /// The instance's `max_lag`, in nanoseconds.
+    #[inline]
+    pub fn max_lag(&self) -> u64 {
+        self.max_lag.load(SeqCst)
     }
 
     /// When the last good heartbeat was sent, or [`Time::NEVER`] if none is expected.
@@ -60,10 +61,11 @@ impl Trust {
     }
 
     pub fn set_enabled(&self, is_enabled: bool) {
-        match is_enabled {
-            true => self.walks.fetch_and(!DISABLED, SeqCst),
-            false => self.walks.fetch_or(DISABLED, SeqCst),
-        };
+        if is_enabled {
+            self.walks.fetch_and(!DISABLED, SeqCst);
+        } else {
+            self.walks.fetch_or(DISABLED, SeqCst);
+        }
     }
 
     pub fn is_enabled(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Invalidations: putting them in force here, sending them, and hearing those of other instances.
 //!
-//! All that an instance still owes is in one queue, its [`Outbox`].
+//! All that an instance still owes is in one queue, its outbox.
 
 mod apply;
 mod follower;
@@ -12,10 +12,8 @@ mod outbox;
 mod registry;
 mod sender;
 
-pub(crate) use follower::Follower;
 pub(crate) use intents::HeldIntent;
 pub(crate) use invalidation::Invalidation;
 pub use invalidator::Health;
 pub(crate) use invalidator::Invalidator;
-pub(crate) use outbox::Outbox;
 pub use sender::Reach;

@@ -7,7 +7,8 @@ use std::{
 
 use super::{
     entry::Entry,
-    flight::{Flight, FlightResult, Flights, KeyLock},
+    flight::{Ending, Flight},
+    flights::{Flights, KeyLock},
     table::{Cleanup, HitState, Memory, Meta, Pairs, Row, Shard, Table},
 };
 use crate::{
@@ -91,7 +92,22 @@ impl L1 {
 
     #[inline]
     pub fn is_within_lag(&self, known_good: Time, now: Time) -> bool {
-        self.trust.is_within_lag(known_good, self.max_lag, now)
+        now < self.trusted_until(known_good)
+    }
+
+    #[inline]
+    pub fn trusted_until(&self, known_good: Time) -> Time {
+        self.trust.trusted_until(known_good, self.max_lag())
+    }
+
+    /// The `known_good` of an entry that is to be trusted until `time` without a heartbeat.
+    pub fn known_good_for(&self, time: Time) -> Time {
+        Time(time.0.saturating_sub(self.max_lag()))
+    }
+
+    #[inline]
+    fn max_lag(&self) -> u64 {
+        self.max_lag.unwrap_or_else(|| self.trust.max_lag())
     }
 
     fn is_invalidated(&self, born: u64, nodes: &[Arc<Node>]) -> bool {
@@ -138,8 +154,9 @@ impl L1 {
         let (hash, born) = (flight.key.hash, flight.born);
         let node = (!flight.tags.is_empty() || entry.node.is_some()).then(|| {
             let node = Node::of_entry(Arc::<Self>::downgrade(self), EntryId { hash, born });
-            let sources = flight.tags.iter().chain(&entry.node);
-            sources.for_each(|source| node.depend_on(source));
+            for source in flight.tags.iter().chain(&entry.node) {
+                node.depend_on(source);
+            }
             node
         });
         let meta = Meta {
@@ -167,8 +184,8 @@ impl L1 {
         }
     }
 
-    pub fn finish(&self, flight: &Arc<Flight>, result: FlightResult) {
-        self.flights.finish(flight, result);
+    pub fn finish(&self, flight: &Arc<Flight>, ending: Ending) {
+        self.flights.finish(flight, ending);
     }
 
     pub fn invalidate_key(&self, key: &AnyKey) {

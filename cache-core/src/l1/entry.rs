@@ -1,4 +1,4 @@
-//! An entry: a value with what it takes to judge it.
+//! Values outside the table: as entries, and as answers to calls.
 
 use std::sync::Arc;
 
@@ -13,8 +13,49 @@ use crate::{
 pub(crate) struct Entry {
     pub value: AnyValue,
     pub life: Life,
-    /// When the load ended, or the L2 read was sent.
+    /// When the load ended, or the L2 read was sent. It is earlier for a value that was built from
+    /// L1 entries while the log could not be read.
     pub known_good: Time,
     /// What the value was built from, if that is more than its key and its function.
     pub node: Option<Arc<Node>>,
+}
+
+/// A value for a call.
+#[derive(Clone)]
+pub(crate) struct Answer {
+    pub value: AnyValue,
+    pub loaded_at: Time,
+    /// As [`Entry::known_good`].
+    pub known_good: Time,
+    /// As [`Entry::node`].
+    pub node: Option<Arc<Node>>,
+    /// `None` unless it came from one of the tiers.
+    pub life: Option<Life>,
+    /// Whether it took a wait for a load, here or on another instance.
+    pub has_waited: bool,
+}
+
+impl Answer {
+    /// The entry that it came from.
+    pub fn entry(&self) -> Option<Entry> {
+        Some(Entry {
+            life: self.life?,
+            value: self.value.clone(),
+            known_good: self.known_good,
+            node: self.node.clone(),
+        })
+    }
+}
+
+impl From<Entry> for Answer {
+    fn from(entry: Entry) -> Self {
+        Self {
+            value: entry.value,
+            loaded_at: entry.life.loaded_at,
+            known_good: entry.known_good,
+            node: entry.node,
+            life: Some(entry.life),
+            has_waited: false,
+        }
+    }
 }

@@ -1,77 +1,63 @@
-//! Loads in progress: what callers wait on, and what invalidations mark.
+//! A flight: one attempt to get one key's value. Callers wait for it, and invalidations mark it.
 
-use std::collections::VecDeque;
 use std::sync::{
     Arc, OnceLock,
-    atomic::{AtomicBool, Ordering::SeqCst},
+    atomic::{
+        AtomicBool, AtomicU64,
+        Ordering::{Relaxed, SeqCst},
+    },
 };
 
-use nohash_hasher::IntMap;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 
-use super::entry::Entry;
+use super::entry::{Answer, Entry};
 use crate::{
     base::{
         clock::{Time, next_in_order},
         key::AnyKey,
-        value::{AnyValue, SharedError},
+        runtime,
+        value::SharedError,
     },
-    dependencies::{Leader, Load, Node},
+    dependencies::{Node, Tracker},
+    l2::Address,
 };
 
 /// The nodes of the tags that a key has from the start.
 pub(crate) type Tags = SmallVec<[Arc<Node>; 1]>;
 
-/// Who may wait for a flight.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Waiters {
-    Anyone,
-    /// A refresh: only callers that have nowhere else to find the old value.
-    LastResort,
-    /// An audit or a write.
-    Nobody,
+pub(crate) enum Purpose {
+    /// A caller has no value.
+    Call,
+    /// The value that was served is due to be loaded anew.
+    Refresh,
+    /// The value that was served is compared with the origin's.
+    Audit,
+    /// Its value takes the old one's place on every instance.
+    Replace,
+    /// Its value is neither shared nor stored.
+    Uncached,
 }
 
-/// How a flight ended.
-#[derive(Clone)]
-pub(crate) enum FlightResult {
-    Value(Answer),
-    Failed(Failure),
-    /// Its outcome is for its leader alone, so each waiter has to load for itself.
-    Unshared,
-    /// The leader went away.
-    Abandoned,
-}
-
-/// A value for the callers of a flight.
-#[derive(Clone)]
-pub(crate) struct Answer {
-    pub value: AnyValue,
-    pub loaded_at: Time,
-    /// As [`Entry::node`].
-    pub node: Option<Arc<Node>>,
-    /// Whether the flight waited for a load, here or on another instance.
-    pub was_loaded: bool,
-}
-
-impl From<Entry> for Answer {
-    fn from(
-        Entry {
-            value, life, node, ..
-        }: Entry,
-    ) -> Self {
-        Self {
-            value,
-            loaded_at: life.loaded_at,
-            node,
-            was_loaded: false,
-        }
+impl Purpose {
+    /// Whether other callers may wait for the flight.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Call | Self::Refresh)
     }
 }
 
-#[derive(Clone)]
+pub(crate) enum Ending {
+    /// It has an [answer](Flight::answer), or else its driver went away.
+    Over,
+    Failed(Failure),
+    /// Its outcome is right only for its own caller, so each waiter has to load for itself.
+    Unshared,
+    /// Another instance has its lease, and its driver went on to load other keys.
+    Deferred(Holders),
+}
+
 pub(crate) struct Failure {
     /// `None` if the error can't be copied.
     pub error: Option<SharedError>,
@@ -79,179 +65,202 @@ pub(crate) struct Failure {
     pub count: u8,
     /// Until then, later callers get the error too.
     pub shared_until: Option<Time>,
+    /// The hashes of the load's keys, if it had several. Any of them may be the cause.
+    pub keys: Option<Arc<[u64]>>,
 }
 
-/// One attempt to get one key's value, from L2 or the origin.
+/// The holders of a key's lease that were waited for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Holders {
+    last: u64,
+    pub count: u8,
+}
+
+impl Holders {
+    pub fn note(&mut self, holder: u64) {
+        if self.count == 0 || self.last != holder {
+            self.last = holder;
+            self.count = self.count.saturating_add(1);
+        }
+    }
+}
+
 pub(crate) struct Flight {
     pub key: AnyKey,
+    pub purpose: Purpose,
     /// Its place in order, which its entry inherits.
     pub born: u64,
     pub tags: Tags,
-    pub leader: Arc<Leader>,
-    pub waiters: Waiters,
-    /// An old value that it found in L2, which may stand in if the load fails.
-    pub old: Mutex<Option<Entry>>,
-    /// The run of the body that it waits for, once that has begun.
-    pub load: OnceLock<Arc<Load>>,
-    /// It does not while an invalidation of its key waits in the outbox.
-    pub reads_l2: AtomicBool,
-    marked: AtomicBool,
-    result: OnceLock<FlightResult>,
-    finished: Notify,
+    /// `None` if its entry can't be in L2.
+    pub address: Option<Arc<Address>>,
+    /// Whether its driver has a thread to itself, and so goes on even while a runtime is blocked.
+    pub is_blocking: bool,
+    /// How many flights of its key were running, and had been given up on, when it began.
+    pub rivals: u32,
+    /// That of its load, once that has begun.
+    pub tracker: OnceLock<Arc<Tracker>>,
+    active_at: AtomicU64,
+    old: Mutex<Option<Box<Entry>>>,
+    pass: Mutex<Option<OwnedSemaphorePermit>>,
+    is_marked: AtomicBool,
+    is_overtaken: AtomicBool,
+    is_hurried: AtomicBool,
+    answer: OnceLock<Answer>,
+    ending: OnceLock<Ending>,
+    /// Most flights have no waiter but their driver, and so nobody to wake.
+    is_watched: AtomicBool,
+    changed: Notify,
 }
 
 impl Flight {
-    /// Whether its key was invalidated or got a newer value, or its load read something that was.
-    pub fn is_marked(&self) -> bool {
-        self.marked.load(SeqCst) || self.load.get().is_some_and(|load| !load.is_clean())
+    pub fn new(
+        key: AnyKey,
+        purpose: Purpose,
+        tags: Tags,
+        address: Option<Arc<Address>>,
+        rivals: u32,
+        now: Time,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            key,
+            purpose,
+            born: next_in_order(),
+            tags,
+            address,
+            is_blocking: runtime::is_blocking(),
+            rivals,
+            tracker: OnceLock::new(),
+            active_at: AtomicU64::new(now.0),
+            old: Mutex::new(None),
+            pass: Mutex::new(None),
+            is_marked: AtomicBool::new(false),
+            is_overtaken: AtomicBool::new(false),
+            is_hurried: AtomicBool::new(false),
+            answer: OnceLock::new(),
+            ending: OnceLock::new(),
+            is_watched: AtomicBool::new(false),
+            changed: Notify::new(),
+        })
     }
 
-    /// The call that runs its load. With `window`, that may be another than its leader.
-    pub fn runner(&self) -> &Arc<Leader> {
-        self.load.get().map_or(&self.leader, |load| &load.leader)
+    /// Waits until `is_reached`, which is tested whenever the flight has news.
+    pub async fn until(&self, is_reached: impl Fn() -> bool) {
+        // Both sides swap the flag, so whichever comes second sees what the first did before.
+        self.is_watched.swap(true, SeqCst);
+        loop {
+            let changed = self.changed.notified();
+            if is_reached() {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    fn wake_waiters(&self) {
+        if self.is_watched.fetch_or(false, SeqCst) {
+            self.changed.notify_waiters();
+        }
+    }
+
+    pub fn show_progress(&self, now: Time) {
+        self.active_at.store(now.0, Relaxed);
+    }
+
+    /// When its load began. Until then, when its driver was last seen to be alive.
+    pub fn active_at(&self) -> Time {
+        Time(self.active_at.load(Relaxed))
+    }
+
+    /// Whether its key was invalidated or got a newer value, or its load read something that was.
+    pub fn is_marked(&self) -> bool {
+        self.is_marked.load(SeqCst) || self.has_read_invalid()
+    }
+
+    pub fn has_read_invalid(&self) -> bool {
+        self.tracker.get().is_some_and(|load| !load.is_clean())
+    }
+
+    pub(super) fn mark(&self) {
+        self.is_marked.store(true, SeqCst);
+    }
+
+    /// Whether another flight has put a value in L1, so that waiters need not wait any longer.
+    pub fn is_overtaken(&self) -> bool {
+        self.is_overtaken.load(SeqCst)
+    }
+
+    pub fn overtake(&self) {
+        self.is_overtaken.store(true, SeqCst);
+        self.wake_waiters();
+    }
+
+    /// Has it load although someone else holds the key's lease.
+    pub fn hurry(&self) {
+        self.is_hurried.store(true, Relaxed);
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.is_hurried.load(Relaxed)
+    }
+
+    /// An old value that it found in L2, which may stand in if the load fails.
+    pub fn old(&self) -> Option<Entry> {
+        self.old.lock().as_deref().cloned()
+    }
+
+    pub(super) fn has_old(&self) -> bool {
+        self.old.lock().is_some()
+    }
+
+    pub fn set_old(&self, entry: Entry) {
+        let before = self.old.lock().replace(Box::new(entry));
+        drop(before);
+        self.wake_waiters();
+    }
+
+    /// Whether it may load without a `max_loads` permit, in the place of a load that waits for it.
+    pub fn has_pass(&self) -> bool {
+        self.pass.lock().is_some()
+    }
+
+    /// It keeps the pass until it ends.
+    pub fn give_pass(&self, pass: OwnedSemaphorePermit) {
+        let mut kept = self.pass.lock();
+        if kept.is_none() && self.ending().is_none() {
+            *kept = Some(pass);
+        }
+        drop(kept);
+        self.wake_waiters();
+    }
+
+    /// A loaded value is here while it is being stored, which is before the flight ends.
+    pub fn answer(&self) -> Option<&Answer> {
+        self.answer.get()
+    }
+
+    pub fn set_answer(&self, answer: Answer) {
+        _ = self.answer.set(answer);
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        self.ending.get()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ending().is_some()
     }
 
     /// The failure that callers still share, under `error_ttl`.
     pub fn lasting_failure(&self, now: Time) -> Option<&Failure> {
-        match self.result.get()? {
-            FlightResult::Failed(failure) if Some(now) < failure.shared_until => Some(failure),
+        match self.ending()? {
+            Ending::Failed(failure) if Some(now) < failure.shared_until => Some(failure),
             _ => None,
         }
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.result.get().is_some()
-    }
-
-    /// Nobody else can get hold of it any more, so a leader that is alone has nobody to wake.
-    fn finish(self: &Arc<Self>, result: FlightResult) {
-        if self.result.set(result).is_ok() && Arc::strong_count(self) > 1 {
-            self.finished.notify_waiters();
-        }
-    }
-
-    pub async fn result(&self) -> FlightResult {
-        loop {
-            let finished = self.finished.notified();
-            match self.result.get() {
-                Some(result) => return result.clone(),
-                None => finished.await,
-            }
-        }
-    }
-}
-
-type Shard = IntMap<AnyKey, SmallVec<[Arc<Flight>; 1]>>;
-
-#[derive(Default)]
-pub(crate) struct Flights {
-    shards: [Mutex<Shard>; 8],
-    /// Those that stay in their shard to share an error, oldest first.
-    failed: Mutex<VecDeque<Arc<Flight>>>,
-}
-
-const MOST_FAILED: usize = 10_000;
-const MOST_FAILED_WITH_VALUES: usize = 256;
-
-impl Flights {
-    fn shard(&self, hash: u64) -> &Mutex<Shard> {
-        &self.shards[(hash >> 32) as usize % self.shards.len()]
-    }
-
-    pub fn finish(&self, flight: &Arc<Flight>, result: FlightResult) {
-        if let FlightResult::Failed(Failure {
-            shared_until: Some(_),
-            ..
-        }) = result
-        {
-            flight.finish(result);
-            self.failed.lock().push_back(flight.clone());
-            // An old value is held outside the memory limit.
-            let most = match flight.old.lock().is_some() {
-                true => MOST_FAILED_WITH_VALUES,
-                false => MOST_FAILED,
-            };
-            return self.forget_failed(|_, count| count > most);
-        }
-        // It leaves first, so that a waiter who tries again does not find it.
-        self.lock(&flight.key).remove(flight);
-        flight.finish(result);
-    }
-
-    pub fn sweep(&self, now: Time) {
-        self.forget_failed(|oldest, _| oldest.lasting_failure(now).is_none());
-    }
-
-    fn forget_failed(&self, is_over: impl Fn(&Flight, usize) -> bool) {
-        let pop = || {
-            let mut failed = self.failed.lock();
-            is_over(failed.front()?, failed.len()).then(|| failed.pop_front())?
-        };
-        while let Some(flight) = pop() {
-            self.lock(&flight.key).remove(&flight);
-        }
-    }
-
-    pub fn wait_for_lock(&self, hash: u64) {
-        drop(self.shard(hash).lock());
-    }
-
-    pub fn lock<'a>(&'a self, key: &'a AnyKey) -> KeyLock<'a> {
-        let shard = self.shard(key.hash).lock();
-        KeyLock { shard, key }
-    }
-}
-
-/// One key's flights. Whoever changes the key's L1 entry holds this too, so that a store can't
-/// slip between an invalidation's mark and its removal.
-pub(crate) struct KeyLock<'a> {
-    shard: MutexGuard<'a, Shard>,
-    pub key: &'a AnyKey,
-}
-
-impl KeyLock<'_> {
-    pub fn flights(&self) -> &[Arc<Flight>] {
-        self.shard.get(self.key).map_or(&[], |flights| flights)
-    }
-
-    /// A marked flight stores nothing in L1 and takes no new waiters.
-    pub fn mark_all(&self) {
-        self.flights()
-            .iter()
-            .for_each(|flight| flight.marked.store(true, SeqCst));
-    }
-
-    pub fn add(&mut self, leader: Arc<Leader>, waiters: Waiters, tags: Tags) -> Arc<Flight> {
-        let flight = Arc::new(Flight {
-            key: self.key.clone(),
-            born: next_in_order(),
-            tags,
-            leader,
-            waiters,
-            old: Mutex::new(None),
-            load: OnceLock::new(),
-            reads_l2: AtomicBool::new(false),
-            marked: AtomicBool::new(false),
-            result: OnceLock::new(),
-            finished: Notify::new(),
-        });
-        self.shard
-            .entry(self.key.clone())
-            .or_default()
-            .push(flight.clone());
-        flight
-    }
-
-    fn remove(&mut self, flight: &Arc<Flight>) {
-        let Some(flights) = self.shard.get_mut(self.key) else {
-            return;
-        };
-        flights.retain(|other| !Arc::ptr_eq(other, flight));
-        if flights.is_empty() {
-            self.shard.remove(self.key);
-            if self.shard.capacity() > 1024.max(16 * self.shard.len()) {
-                self.shard.shrink_to_fit();
-            }
-        }
+    pub(super) fn end(&self, ending: Ending) {
+        _ = self.ending.set(ending);
+        *self.pass.lock() = None;
+        self.wake_waiters();
     }
 }

@@ -3,9 +3,11 @@
 mod cache;
 mod entry;
 mod flight;
+mod flights;
 mod table;
 
 pub(crate) use cache::{L1, Status};
-pub(crate) use entry::Entry;
-pub(crate) use flight::{Answer, Failure, Flight, FlightResult, KeyLock, Tags, Waiters};
+pub(crate) use entry::{Answer, Entry};
+pub(crate) use flight::{Ending, Failure, Flight, Holders, Purpose, Tags};
+pub(crate) use flights::KeyLock;
 pub(crate) use table::{Memory, Meta, Pairs, ReadGuard, Shard, TypedPairs};

@@ -1,25 +1,31 @@
-//! Refreshes and audits: the same read, behind the call that was served the old value.
+//! Flights that a task drives: refreshes, audits, and loads that have outlived their call.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::atomic::Ordering::Relaxed,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
-use smallvec::SmallVec;
+use futures_util::future::BoxFuture;
 use tracing::{Instrument, Span};
 
 use super::{
+    body::{InLoad, Output},
     cache::AnyCache,
-    context::{self, Context},
-    origin::Output,
-    read::{Mode, Read},
-    slot::{Slot, State},
+    caller::{Caller, Goal},
+    fetch::Fetch,
+    run::Load,
 };
-use crate::base::{clock::Time, key::AnyKey, runtime};
+use crate::{
+    base::{key::AnyKey, runtime},
+    context::{self, AnyInstance, Context},
+    l2::Budget,
+};
 
 /// A run of the body that borrows nothing.
-pub(super) type OwnedBody = BoxFuture<'static, Output>;
+pub(crate) type OwnedBody = BoxFuture<'static, Output>;
+
+/// Gives the run of the body for these keys.
+pub(crate) type MakeBody = Box<dyn FnOnce(Vec<AnyKey>) -> OwnedBody + Send>;
 
 /// Evaluates the `key(..)` parts of a call again. Another task has other task-locals, so there they
 /// may come out differently, and the body would load another key's value.
@@ -38,11 +44,9 @@ impl KeyCheck {
         Self(Some(Box::new(move |key| matches(key.get()))))
     }
 
-    pub(super) fn passes(self, cache: &AnyCache, key: &AnyKey) -> bool {
-        let check = |matches: Box<Matches>| {
-            catch_unwind(AssertUnwindSafe(|| matches(key))).unwrap_or(false)
-        };
-        let passes = self.0.is_none_or(check);
+    fn passes(self, cache: &AnyCache, key: &AnyKey) -> bool {
+        let Some(matches) = self.0 else { return true };
+        let passes = catch_unwind(AssertUnwindSafe(|| matches(key))).unwrap_or(false);
         if !passes && !cache.loads_in_place.swap(true, Relaxed) {
             tracing::warn!(
                 cache = &*cache.config.names.label,
@@ -53,134 +57,110 @@ impl KeyCheck {
     }
 }
 
-/// The jobs that a call left. It holds no flight and no permit until it starts: a batch keeps it
-/// while it loads more.
-pub(super) struct Jobs(Box<Read>);
+/// A load's body that can move to a task. Its caller polls it until then, and so gets its own
+/// error, even one that is not `Send`.
+pub(crate) struct BodyCopy {
+    pub body: InLoad<OwnedBody>,
+    check: KeyCheck,
+    /// The caller may be dropped outside its context.
+    instance: Option<AnyInstance>,
+}
 
-impl Jobs {
-    pub fn spawn(self, check: KeyCheck, body: Box<dyn FnOnce(Vec<AnyKey>) -> OwnedBody + Send>) {
-        let mut read = self.0;
-        // Registered before the caller returns, so that its next invalidation finds them.
-        read.join_or_lead();
-        if !read.any(|state| matches!(state, State::Leading(..))) {
+impl BodyCopy {
+    pub fn new(load: &Load, check: KeyCheck, make_body: MakeBody) -> Self {
+        let body = make_body(load.keys().cloned().collect());
+        Self {
+            body: load.enter(body, None),
+            check,
+            instance: context::instance(),
+        }
+    }
+
+    /// Has a task finish the load.
+    pub fn move_behind(self, load: Load, budget: Budget) {
+        let cache = load.cache.clone();
+        spawn(&cache, self.instance, async move {
+            let key = load.keys().next().expect("a load has keys");
+            if self.check.passes(&load.cache, key) {
+                finish(load, self.body, budget).await;
+            }
+        });
+    }
+}
+
+/// Has a task drive the flights of some jobs.
+pub(crate) fn refresh_behind(
+    cache: &Arc<AnyCache>,
+    fetch: Fetch,
+    check: KeyCheck,
+    make_body: MakeBody,
+) {
+    let label = &*cache.config.names.label;
+    let span = tracing::info_span!(parent: None, "cache.refresh", cache = label);
+    span.follows_from(Span::current());
+    let owned_cache = cache.clone();
+    let work = async move {
+        let cache = owned_cache;
+        if !check.passes(&cache, &fetch.leads()[0].flight.key) {
             return;
         }
-        let cache = read.cache.clone();
-        read.began_at = read.now();
-        read.deadlines.hard = cache.config.options.stuck_at(read.began_at);
-        let span =
-            tracing::info_span!(parent: None, "cache.refresh", cache = &*cache.config.names.label);
-        span.follows_from(Span::current());
-        let work = async move {
-            if check.passes(&read.cache, &read.slots[0].key) && read.next().await {
-                let body = body(read.keys_to_load().cloned().collect());
-                let body = read.begin_run(body).boxed();
-                read.finish_run(body).await;
-            }
+        let mut caller = Caller::new(&cache, &Context::default());
+        caller.goal = Goal::Job;
+        let mut budget = Budget::default();
+        let load = tokio::select! {
+            biased;
+            load = runtime::on_current(fetch.prepare(&cache, &caller, &mut budget)) => load,
+            () = cache.clock.sleep(cache.config.options.takeover_after) => None,
         };
-        cache.spawn(context::instance(), work.instrument(span));
+        if let Some(load) = load {
+            let body = make_body(load.keys().cloned().collect());
+            let body = load.enter(body, None);
+            finish(load, body, budget).await;
+        }
+    };
+    spawn(cache, context::instance(), work.instrument(span));
+}
+
+async fn finish(mut load: Load, body: InLoad<OwnedBody>, budget: Budget) {
+    let unwanted = load.until_unwanted();
+    let values = {
+        let output = tokio::select! {
+            biased;
+            output = body => output,
+            () = unwanted => None,
+        };
+        match output {
+            Some(Ok(values)) => values,
+            Some(Err(failed)) => return load.fail(failed.shared()),
+            None => return load.give_up(),
+        }
+    };
+    if let Some(store) = load.succeed(&values, budget) {
+        runtime::on_current(store).await;
     }
 }
 
-impl AnyCache {
-    /// Runs `work` behind the call, where `flush` waits for it.
-    pub(super) fn spawn(
-        &self,
-        instance: Option<context::AnyInstance>,
-        work: impl Future<Output = ()> + Send + 'static,
-    ) {
-        let unfinished = self.unfinished.begin();
-        let work = context::scoped(
-            move |context| {
-                *context = Context {
-                    instance: instance.clone(),
-                    ..Context::default()
-                }
-            },
-            work.map(|()| drop(unfinished)),
-        );
-        match runtime::is_blocking() {
-            // Its body blocks too, and must not hold up the thread that follows the log.
-            true => drop(runtime::background().spawn_blocking(|| runtime::block_on(work))),
-            false => drop(runtime::current().spawn(work)),
-        }
-    }
-}
-
-impl Read {
-    /// Call it for a function whose body can run behind the call.
-    pub fn allow_background_work(&mut self) {
-        self.runs_jobs_in_place = self.cache.loads_in_place.load(Relaxed);
-    }
-
-    pub(super) fn take_jobs(&mut self) -> Option<Jobs> {
-        let slots: SmallVec<[Slot; 1]> = (self.slots.iter_mut())
-            .filter(|_| !self.runs_jobs_in_place)
-            .filter_map(|slot| {
-                let (job, old) = (Some(slot.job.take()?), slot.old.take());
-                Some(Slot {
-                    job,
-                    old,
-                    outcome: None,
-                    ..Slot::new(slot.key.clone())
-                })
-            })
-            .collect();
-        (!slots.is_empty()).then(|| Jobs(self.behind(slots)))
-    }
-
-    pub(super) fn behind(&self, slots: SmallVec<[Slot; 1]>) -> Box<Self> {
-        Self::new(
-            self.cache.clone(),
-            &Context::default(),
-            Mode::Background,
-            slots,
-        )
-    }
-
-    /// Turns a read that has its answers to the jobs that they left, if nothing else can run those.
-    /// The caller gets the old value where a job brings no new one, so it gives up while that may
-    /// still be served.
-    pub(super) fn begin_jobs_in_place(&mut self) -> bool {
-        let has_jobs = self.slots.iter().any(|slot| slot.job.is_some());
-        if !(has_jobs && self.runs_jobs_in_place && self.mode == Mode::Call) {
-            return false;
-        }
-        let deadlines = &mut self.deadlines;
-        let stuck_at = self.cache.config.options.stuck_at(self.cache.clock.now());
-        deadlines.hard = deadlines.hard.min(deadlines.soft).min(stuck_at);
-        for slot in self.slots.iter_mut().filter(|slot| slot.job.is_some()) {
-            let expires = slot
-                .old
-                .as_ref()
-                .map_or(Time::NEVER, |old| old.life.expires);
-            (slot.state, deadlines.hard) = (State::New, deadlines.hard.min(expires));
-        }
-        (self.mode, self.needs_permit) = (Mode::Background, false);
-        true
-    }
-
-    /// A load that took all of `takeover_after` counts as failed.
-    pub(super) fn give_up_background_work(&mut self) {
-        let options = &self.cache.config.options;
-        match self.run.is_some() && self.now() >= options.stuck_at(self.began_at) {
-            true => _ = self.fail(None),
-            false => self.abandon_run(),
-        }
-        self.spare_permit = None;
-        let open = self.slots.iter_mut().filter(|slot| slot.is_open());
-        open.for_each(|slot| slot.state = State::Dropped);
-    }
-
-    pub(super) async fn finish_run(&mut self, body: OwnedBody) {
-        let timer = self.timer_at(self.deadlines.hard);
-        let values = {
-            let output = timer.interrupts(body).await;
-            let Ok(values) = self.check(output) else {
-                return;
-            };
-            values
+/// Runs `work` behind the call, where `flush` waits for it.
+pub(crate) fn spawn(
+    cache: &AnyCache,
+    instance: Option<AnyInstance>,
+    work: impl Future + Send + 'static,
+) {
+    let counted = cache.background_work.begin();
+    let enter = move |context: &mut Context| {
+        *context = Context {
+            instance: instance.clone(),
+            ..Context::default()
         };
-        self.store(values).await;
+    };
+    let work = context::scoped(enter, async move {
+        work.await;
+        drop(counted);
+    });
+    if runtime::is_blocking() {
+        // Its body blocks too, so it needs a thread of its own.
+        runtime::background().spawn_blocking(|| runtime::block_on(work));
+    } else {
+        runtime::for_user_code().spawn(work);
     }
 }

@@ -1,18 +1,42 @@
 //! One cache on one instance, without its types.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use super::{backoff::Backoff, context::Context, limiter::Limiter, window::Windows};
+use super::{
+    backoff::{Attempt, Backoff},
+    call_graph::CallGraph,
+    lead::Lead,
+    limiter::Limiter,
+    window::Windows,
+};
 use crate::{
-    base::{clock::Clock, key::AnyKey, random::Random, tasks::BackgroundWork},
+    base::{
+        clock::{Clock, Time, nanos, next_in_order},
+        key::AnyKey,
+        random::Random,
+        tasks::BackgroundWork,
+    },
     config::Config,
-    dependencies::{Dependencies, Node, Trust},
-    invalidate::{Follower, Invalidation, Invalidator, Outbox},
-    l1::{L1, Memory, Tags},
+    context::Context,
+    dependencies::{Dependencies, Nesting, Node, Tracker, Trust},
+    invalidate::{Invalidation, Invalidator},
+    l1::{Entry, Flight, KeyLock, L1, Memory, Purpose, Tags},
     l2::{Address, Client, Leases, Target},
     remote::Remote,
     stats::Counters,
 };
+
+/// How long a blocked thread waits for a load, until the function has shown how long its loads take.
+const FIRST_PATIENCE_OF_THREADS: Duration = Duration::from_secs(1);
+const LEAST_PATIENCE_OF_THREADS: Duration = Duration::from_millis(50);
+/// Beyond this many rivals, every patience is at its longest.
+const MOST_RIVALS: usize = 32;
 
 /// What an instance gives each of its caches.
 #[derive(Clone)]
@@ -22,7 +46,8 @@ pub(crate) struct Services {
     pub invalidator: Arc<Invalidator>,
     pub leases: Arc<Leases>,
     pub memory: Arc<Memory>,
-    pub unfinished: Arc<BackgroundWork>,
+    pub background_work: Arc<BackgroundWork>,
+    pub call_graph: Arc<CallGraph>,
 }
 
 pub(crate) struct AnyCache {
@@ -31,27 +56,30 @@ pub(crate) struct AnyCache {
     pub invalidator: Arc<Invalidator>,
     /// What invalidates all of it.
     pub name: Target,
-    pub(super) clock: Clock,
+    pub clock: Clock,
+    pub counters: Arc<Counters>,
+    pub trust: Arc<Trust>,
+    pub dependencies: Arc<Dependencies>,
+    pub remote: Remote,
+    /// Its key comes out differently behind a call, so all its loads run in a caller's place.
+    pub loads_in_place: AtomicBool,
+    /// What the call graph knows it by.
+    pub(super) number: u64,
     pub(super) random: Random,
-    pub(super) counters: Arc<Counters>,
-    pub(super) trust: Arc<Trust>,
-    pub(super) dependencies: Arc<Dependencies>,
-    pub(super) outbox: Arc<Outbox>,
-    pub(super) follower: Arc<Follower>,
-    pub(super) remote: Remote,
-    pub(super) unfinished: Arc<BackgroundWork>,
+    pub(super) background_work: Arc<BackgroundWork>,
     pub(super) backoff: Arc<Backoff>,
     pub(super) limiter: Option<Arc<Limiter>>,
     pub(super) windows: Windows,
-    /// Its key comes out differently behind a call, so all its loads run in a caller's place.
-    pub(super) loads_in_place: AtomicBool,
+    call_graph: Arc<CallGraph>,
+    /// In nanoseconds.
+    patience_of_threads: AtomicU64,
 }
 
 /// How invalidations and L2 know one key.
-pub(super) struct Location {
+pub(crate) struct Location {
     pub tags: Tags,
     /// The tag that reaches equal keys which serialise differently.
-    pub spelling_tag: Option<Target>,
+    pub spelling_tag: Option<Arc<Node>>,
     /// `None` if the entry can't be in L2.
     pub address: Option<Arc<Address>>,
     /// Whether an invalidation from the log finds the key's flights by its id.
@@ -61,87 +89,179 @@ pub(super) struct Location {
 impl AnyCache {
     pub fn new(l1: Arc<L1>, services: Services) -> Self {
         let Services {
-            clock,
-            random,
-            invalidator,
-            leases,
-            unfinished,
-            ..
+            clock, invalidator, ..
         } = services;
-        let (config, counters) = (l1.config.clone(), l1.counters.clone());
-        let limiter = |most| Limiter::new(most, clock.clone(), counters.clone());
+        let limiter = |most| Limiter::new(most, clock.clone(), l1.counters.clone());
         Self {
-            name: Target::Function(config.names.function.to_string()),
-            limiter: config.options.max_loads.map(limiter),
-            backoff: Backoff::new(clock.clone()),
+            config: l1.config.clone(),
+            name: Target::Function(l1.config.names.function.to_string()),
+            counters: l1.counters.clone(),
             trust: invalidator.trust.clone(),
             dependencies: invalidator.dependencies.clone(),
-            outbox: invalidator.outbox.clone(),
-            follower: invalidator.follower.clone(),
-            windows: Windows::default(),
+            remote: Remote::new(&l1, &invalidator, &services.leases, &clock),
             loads_in_place: AtomicBool::new(false),
-            remote: Remote::new(&l1, &invalidator, &leases, &clock),
-            config,
+            number: next_in_order(),
+            random: services.random,
+            background_work: services.background_work,
+            backoff: Backoff::new(clock.clone()),
+            limiter: l1.config.options.max_loads.map(limiter),
+            windows: Windows::default(),
+            call_graph: services.call_graph,
+            patience_of_threads: AtomicU64::new(nanos(FIRST_PATIENCE_OF_THREADS)),
             l1,
             invalidator,
             clock,
-            random,
-            counters,
-            unfinished,
         }
     }
 
-    pub(super) fn client(&self) -> Option<&Client> {
+    pub fn client(&self) -> Option<&Client> {
         self.invalidator.client().map(|client| &**client)
     }
 
     /// Whether anything is stored or shared at all.
-    pub(super) fn is_on(&self) -> bool {
+    pub fn is_on(&self) -> bool {
         self.trust.is_enabled() && !self.config.is_broken
     }
 
     /// Whether a call may be given a value that it did not load itself.
-    pub(super) fn is_used_in(&self, context: &Context) -> bool {
+    pub fn is_used_in(&self, context: &Context) -> bool {
         self.is_on() && !context.is_bypassed && !context.is_unconfirmed
     }
 
-    pub(super) fn locate(&self, key: &AnyKey) -> Location {
+    /// Whether an invalidation that returned elsewhere before `load` began may be unheard here.
+    pub fn is_behind(&self, load: &Tracker) -> bool {
+        self.client().is_some() && !self.invalidator.follower.has_heard(load.began)
+    }
+
+    /// The place of a call that L1 could not answer.
+    pub(super) fn nesting_in(&self, context: &Context) -> Nesting {
+        let Some(parent) = context.running_load() else {
+            return Nesting::default();
+        };
+        self.call_graph.add(parent.function, self.number);
+        Nesting {
+            parent: Some(parent.clone()),
+            is_tracked: !context.is_untracked,
+            within_batch: parent.nesting.within_batch,
+        }
+    }
+
+    /// Keeps `parent` from waiting for a flight that queues behind it. It returns once the flight
+    /// has ended, if at all.
+    pub async fn lend_pass(&self, parent: &Tracker, flight: &Arc<Flight>) {
+        if self.limiter.is_none() || flight.tracker.get().is_some() {
+            return;
+        }
+        if !flight.has_pass() {
+            (self.call_graph.lend_pass(parent, self.number, flight)).await;
+        }
+        flight.until(|| flight.has_ended()).await;
+    }
+
+    pub fn locate(&self, key: &AnyKey) -> Location {
         let in_l2 = self.config.serde.is_some() && self.client().is_some();
         let mut names = self.config.key_names(key, in_l2);
-        // An invalidation from the log can't name such a key, so it finds the entry as by a tag.
-        let id = (!names.is_recoverable).then_some(&names.id);
-        let tags = names
-            .tags
-            .iter()
-            .chain(id)
-            .map(|tag| self.node(&Target::Tag(tag.clone())))
-            .collect();
-        if in_l2 && !names.is_exact {
-            self.counters
-                .refuse("its key does not decode back to itself");
+        let mut tags: Tags = names.tags.iter().map(|tag| self.tag(tag)).collect();
+        if !names.is_recoverable {
+            // An invalidation from the log can't name such a key, so it finds the entry as by a tag.
+            tags.push(self.tag(&names.id));
         }
-        let address = (in_l2 && names.is_exact).then(|| {
-            names.tags.extend(names.spelling_tag.clone());
-            Arc::new(Address {
+        let spelling_tag = names.spelling_tag.as_ref().map(|tag| self.tag(tag));
+        let mut address = None;
+        if in_l2 && names.is_exact {
+            names.tags.extend(names.spelling_tag);
+            address = Some(Arc::new(Address {
                 id: names.id,
                 function: self.config.names.function.clone(),
                 tags: names.tags,
-            })
-        });
+            }));
+        } else if in_l2 {
+            let cause = "its key does not decode back to itself";
+            self.counters.refuse(cause);
+        }
         Location {
             tags,
-            spelling_tag: names.spelling_tag.map(Target::Tag),
+            spelling_tag,
             address,
             is_recoverable: names.is_recoverable,
         }
     }
 
-    pub(super) fn node(&self, name: &Target) -> Arc<Node> {
-        self.dependencies.node(name)
+    pub(super) fn tag(&self, tag: &str) -> Arc<Node> {
+        self.dependencies.node(&Target::Tag(tag.to_owned()))
+    }
+
+    /// Starts a flight. Invalidations find it from now on, before it has read anything.
+    pub fn lead(&self, lock: &mut KeyLock<'_>, purpose: Purpose, location: Location) -> Lead {
+        let Location {
+            mut tags,
+            spelling_tag,
+            mut address,
+            ..
+        } = location;
+        if purpose != Purpose::Replace {
+            tags.extend(spelling_tag);
+        } else if spelling_tag.is_some() {
+            // A replacement invalidates that tag itself, and takes it and the lease afterwards.
+            address = None;
+        }
+        let rivals = lock.flights().iter().filter(|other| self.is_rival(other));
+        let rivals = rivals.take(MOST_RIVALS).count() as u32;
+        let key = lock.key.clone();
+        let flight = Flight::new(key, purpose, tags, address, rivals, self.clock.now());
+        lock.add(&flight);
+        Lead::new(self.l1.clone(), flight)
+    }
+
+    /// Starts a flight that nobody else can find.
+    pub fn lead_uncached(&self, key: AnyKey) -> Lead {
+        let now = self.clock.now();
+        let flight = Flight::new(key, Purpose::Uncached, Tags::new(), None, 0, now);
+        Lead::new(self.l1.clone(), flight)
+    }
+
+    /// Whether the flight may yet store a value for callers.
+    pub fn is_rival(&self, flight: &Flight) -> bool {
+        flight.purpose.is_shared() && !flight.has_ended() && self.l1.is_current(flight)
+    }
+
+    /// Puts an entry from L2 in L1, unless its key was invalidated since `flight` began.
+    pub fn keep_found(&self, flight: &Arc<Flight>, entry: &Entry, now: Time) {
+        let row = self.l1.row(flight, entry, now);
+        let mut lock = self.l1.lock(&flight.key);
+        // Invalidations mark a flight only while it is listed.
+        let is_listed = lock.flights().iter().any(|one| Arc::ptr_eq(one, flight));
+        if is_listed && self.l1.is_current(flight) {
+            self.l1.replace(&mut lock, row);
+        }
+    }
+
+    /// The right to be the one who reloads a key that still has an old value, if that is due.
+    pub fn attempt(&self, hash: u64, now: Time) -> Option<Attempt> {
+        let stuck_at = self.config.options.stuck_at(now);
+        self.backoff.attempt(hash, now, stuck_at)
+    }
+
+    /// How long a blocked thread waits for a load, if it has given up on `rivals` before.
+    pub(super) fn patience_of_threads(&self, rivals: u32) -> Duration {
+        let patience = Duration::from_nanos(self.patience_of_threads.load(Relaxed));
+        patience.saturating_mul(4_u32.saturating_pow(rivals))
+    }
+
+    /// Notes the time of a load that beat its rivals, and so was not held up by their waiters.
+    pub(super) fn note_winning_time(&self, took: Duration) {
+        let patience = LEAST_PATIENCE_OF_THREADS.max(took * 4);
+        self.patience_of_threads.store(nanos(patience), Relaxed);
     }
 
     pub(super) fn invalidate_behind(&self, key: &AnyKey) {
         let invalidation = Invalidation::of_keys(&self.l1, [key.clone()]);
         self.invalidator.invalidate(invalidation).send_behind();
+    }
+}
+
+impl Drop for AnyCache {
+    fn drop(&mut self) {
+        self.call_graph.remove(self.number);
     }
 }

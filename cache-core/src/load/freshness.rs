@@ -1,60 +1,56 @@
 //! What to do with a value that one of the tiers has. Both tiers ask here.
 
-use super::{backoff::Attempt, cache::AnyCache};
-use crate::{base::clock::Time, config::Life, stats::Outcome};
+use super::{backoff::Attempt, cache::AnyCache, lead::Job};
+use crate::{base::clock::Time, config::Life, l1::Status};
 
-/// Work to do behind a call that was served.
-pub(crate) enum Job {
-    Refresh(Attempt),
-    Audit,
-}
-
+/// Why a value may be served.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Freshness {
-    Fresh(Option<Job>),
-    Stale(Option<Job>),
-    /// It can't be served, unless a load fails. While loads keep failing, one caller at a time
-    /// holds the attempt.
-    Load(Option<Attempt>),
+    Fresh,
+    Stale,
+    /// It is too old, or may have missed an invalidation, but loads of its key keep failing.
+    StandIn,
 }
 
-impl Freshness {
-    pub fn of(cache: &AnyCache, hash: u64, life: &Life, now: Time) -> Self {
-        let (options, random) = (&cache.config.options, &cache.random);
-        let attempt = || cache.backoff.attempt(hash, now, options.stuck_at(now));
-        let audit =
-            || (options.audit > 0.0 && random.fraction() < options.audit).then_some(Job::Audit);
-
-        if now < life.fresh_until {
-            let refresh = options
-                .refreshes_early(life, now, random)
-                .then(attempt)
-                .flatten();
-            Self::Fresh(refresh.map(Job::Refresh).or_else(audit))
-        } else if life.lasts(options.stale, now) {
-            Self::Stale(attempt().map(Job::Refresh).or_else(audit))
-        } else {
-            Self::of_stand_in(cache, hash, life, now)
-        }
+/// `None` if the key has to be loaded. While loads keep failing, one caller at a time is given the
+/// `attempt` to try again, and the others get the old value.
+pub(crate) fn judge(
+    cache: &AnyCache,
+    hash: u64,
+    life: &Life,
+    status: Status,
+    attempt: &mut Option<Attempt>,
+    now: Time,
+) -> Option<Freshness> {
+    let options = &cache.config.options;
+    if status == Status::Usable && now < life.fresh_until {
+        return Some(Freshness::Fresh);
     }
-
-    /// For a value that is too old to be served, or may have missed an invalidation. It is served
-    /// only in the pauses between failing loads.
-    pub fn of_stand_in(cache: &AnyCache, hash: u64, life: &Life, now: Time) -> Self {
-        let options = &cache.config.options;
-        if !options.may_stand_in(life, now) || !cache.backoff.is_failing(hash, now) {
-            return Self::Load(None);
-        }
-        let attempt = cache.backoff.attempt(hash, now, options.stuck_at(now));
-        attempt.map_or(Self::Stale(None), |attempt| Self::Load(Some(attempt)))
+    if attempt.is_some() {
+        return None;
     }
-
-    /// How the call counts and what is left to do, if the value is served.
-    /// `fresh` is what a fresh value counts as.
-    pub fn served(self, fresh: Outcome) -> Result<(Outcome, Option<Job>), Option<Attempt>> {
-        match self {
-            Self::Fresh(job) => Ok((fresh, job)),
-            Self::Stale(job) => Ok((Outcome::StaleHit, job)),
-            Self::Load(attempt) => Err(attempt),
-        }
+    if status == Status::Usable && life.lasts(options.stale, now) {
+        return Some(Freshness::Stale);
     }
+    if !options.may_stand_in(life, now) || !cache.backoff.is_failing(hash, now) {
+        return None;
+    }
+    *attempt = cache.attempt(hash, now);
+    attempt.is_none().then_some(Freshness::StandIn)
+}
+
+/// What is due for a value that is served fresh or stale.
+pub(crate) fn job(cache: &AnyCache, hash: u64, life: &Life, now: Time) -> Option<Job> {
+    let options = &cache.config.options;
+    if !life.lasts(options.stale, now) {
+        return None;
+    }
+    let is_due = now >= life.fresh_until || options.refreshes_early(life, now, &cache.random);
+    if is_due && let Some(attempt) = cache.attempt(hash, now) {
+        return Some(Job::Refresh(attempt));
+    }
+    if options.audit > 0.0 && cache.random.fraction() < options.audit {
+        return Some(Job::Audit);
+    }
+    None
 }

@@ -1,11 +1,13 @@
-//! `max_loads`: callers queue in order, and background work takes only room that nobody wants.
+//! `max_loads`: callers queue in order, and refreshes and audits take only room that nobody wants.
 
 use std::{
     collections::VecDeque,
+    future,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
 use futures_util::{FutureExt, future::Shared};
@@ -17,55 +19,32 @@ use tokio::{
 
 use crate::{
     base::{clock::Clock, runtime},
-    config::Options,
     stats::Counters,
 };
 
-pub(crate) struct Limiter {
+pub(super) struct Limiter {
     permits: Arc<Semaphore>,
     clock: Clock,
     counters: Arc<Counters>,
-    /// Each tells one running background load to stop.
-    background: Mutex<VecDeque<oneshot::Sender<()>>>,
+    /// Each tells the load with one spare permit to stop.
+    spares: Mutex<VecDeque<oneshot::Sender<()>>>,
 }
 
 /// Dropping it frees the room.
-pub(crate) struct Permit {
+pub(super) struct Permit {
     _held: oneshot::Sender<()>,
+    /// Only a spare permit has it.
+    wanted: Option<Shared<oneshot::Receiver<()>>>,
 }
 
-/// Room for a background load, which must stop when `wanted` resolves.
-pub(crate) struct SparePermit {
-    _permit: Permit,
-    pub wanted: Shared<oneshot::Receiver<()>>,
-}
-
-impl Permit {
-    /// A task takes and holds the room on the caller's behalf, so that it is given up once
-    /// its load is stuck, even if the caller is never polled again.
-    fn hold(
-        clock: &Clock,
-        options: &Options,
-        room: impl Future<Output = Option<OwnedSemaphorePermit>> + Send + 'static,
-    ) -> Self {
-        let (held, released) = oneshot::channel();
-        let mut runtime = runtime::current();
-        if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
-            // Its tasks stand still whenever nobody blocks on it.
-            runtime = clock.runtime();
+/// Resolves when a caller needs the room of a spare permit.
+pub(super) fn until_wanted(permit: Option<&Permit>) -> impl Future<Output = ()> + use<> {
+    let wanted = permit.and_then(|permit| permit.wanted.clone());
+    async move {
+        match wanted {
+            Some(wanted) => _ = wanted.await,
+            None => future::pending().await,
         }
-        let (clock, options) = (clock.clone(), options.clone());
-        runtime.spawn(async move {
-            tokio::select! {
-                biased;
-                _ = released => {}
-                () = async {
-                    let _room = room.await;
-                    clock.sleep_until(options.stuck_at(clock.now())).await;
-                } => {}
-            }
-        });
-        Self { _held: held }
     }
 }
 
@@ -75,14 +54,15 @@ impl Limiter {
             permits: Arc::new(Semaphore::new(max_loads.min(Semaphore::MAX_PERMITS))),
             clock,
             counters,
-            background: Mutex::default(),
+            spares: Mutex::default(),
         })
     }
 
-    pub async fn acquire(self: &Arc<Self>, options: &Options) -> Permit {
+    /// The permit lasts for `longest` at most.
+    pub async fn acquire(self: &Arc<Self>, longest: Duration) -> Permit {
         let (grant, granted) = oneshot::channel();
         let limiter = self.clone();
-        let permit = Permit::hold(&self.clock, options, async move {
+        let permit = self.hold(longest, async move {
             let room = limiter.wait().await;
             _ = grant.send(());
             room
@@ -90,6 +70,52 @@ impl Limiter {
         // An error means that the runtime is shutting down.
         _ = granted.await;
         permit
+    }
+
+    /// Room that nobody wants at the moment, if there is any.
+    pub fn spare(&self, longest: Duration) -> Option<Permit> {
+        let mut spares = self.spares.lock();
+        if self.counters.queued.load(SeqCst) > 0 {
+            return None;
+        }
+        let room = self.permits.clone().try_acquire_owned().ok()?;
+        let (stop, wanted) = oneshot::channel();
+        spares.retain(|stop| !stop.is_closed());
+        spares.push_back(stop);
+        let mut permit = self.hold(longest, async { Some(room) });
+        permit.wanted = Some(wanted.shared());
+        Some(permit)
+    }
+
+    /// A task takes and holds the room on the caller's behalf, so that it is given up in time even
+    /// if the caller is never polled again.
+    fn hold(
+        &self,
+        longest: Duration,
+        room: impl Future<Output = Option<OwnedSemaphorePermit>> + Send + 'static,
+    ) -> Permit {
+        let (held, released) = oneshot::channel();
+        let mut runtime = runtime::current();
+        if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
+            // Its tasks stand still whenever nobody blocks on it.
+            runtime = self.clock.runtime();
+        }
+        let clock = self.clock.clone();
+        let hold = async move {
+            let _room = room.await;
+            clock.sleep(longest).await;
+        };
+        runtime.spawn(async move {
+            tokio::select! {
+                biased;
+                _ = released => {}
+                () = hold => {}
+            }
+        });
+        Permit {
+            _held: held,
+            wanted: None,
+        }
     }
 
     async fn wait(&self) -> Option<OwnedSemaphorePermit> {
@@ -101,32 +127,18 @@ impl Limiter {
         }
 
         let _queued = {
-            let mut background = self.background.lock();
+            let mut spares = self.spares.lock();
             if let Ok(permit) = self.permits.clone().try_acquire_owned() {
                 return Some(permit);
             }
-            while background
-                .pop_back()
-                .is_some_and(|stop| stop.send(()).is_err())
-            {}
+            while let Some(stop) = spares.pop_back() {
+                if stop.send(()).is_ok() {
+                    break;
+                }
+            }
             self.counters.queued.fetch_add(1, SeqCst);
             Queued(&self.counters.queued)
         };
         self.permits.clone().acquire_owned().await.ok()
-    }
-
-    pub fn spare(&self, options: &Options) -> Option<SparePermit> {
-        let mut background = self.background.lock();
-        if self.counters.queued.load(SeqCst) > 0 {
-            return None;
-        }
-        let room = self.permits.clone().try_acquire_owned().ok()?;
-        let (stop, wanted) = oneshot::channel();
-        background.retain(|stop| !stop.is_closed());
-        background.push_back(stop);
-        Some(SparePermit {
-            _permit: Permit::hold(&self.clock, options, async { Some(room) }),
-            wanted: wanted.shared(),
-        })
     }
 }

@@ -1,40 +1,37 @@
-//! The read path: from a call, by way of L1, other calls' flights and L2, to the origin and back.
+//! A flight's way from L2, through the body, to the two tiers. It is the same whoever drives it.
+//!
+//! ```text
+//! Fetch: read L2 ── wait for a permit ── claim the lease ── share a window
+//! Load:  run the body
+//! Store: store in L2 ── keep in L1 ── end the flight
+//! ```
+//!
+//! Each step owns its flights, and ends them if it is dropped.
 
 mod background;
 mod backoff;
-mod batch;
-mod batch_types;
-pub(crate) mod bound;
+mod body;
 mod cache;
-mod call;
-pub(crate) mod context;
-mod deadline;
-mod detach;
-mod failure;
-mod freshness;
-mod hit;
-mod join;
+mod call_graph;
+mod caller;
+mod fetch;
+pub(crate) mod freshness;
+mod lead;
 mod limiter;
-mod nested;
-mod observer;
-mod open;
-mod origin;
-mod permit;
-mod read;
-mod remote;
 mod replace;
-mod slot;
+mod run;
 mod store;
-mod turn;
 mod window;
+mod write_through;
 
 pub use background::KeyCheck;
-pub use batch_types::{BatchOutput, BatchTypes};
+pub(crate) use background::{BodyCopy, MakeBody, refresh_behind, spawn};
+pub(crate) use backoff::Attempt;
+pub(crate) use body::{Failed, InLoad, Output, Timer, Values};
 pub(crate) use cache::{AnyCache, Services};
-pub(crate) use call::Call;
-pub use hit::{Lookup, TypedCache};
-pub use observer::Observed;
-pub(crate) use observer::Observer;
-pub(crate) use open::{OpenCache, Types};
-pub(crate) use slot::Miss;
-pub use turn::Turn;
+pub(crate) use caller::{Caller, Goal};
+pub(crate) use fetch::Fetch;
+pub(crate) use lead::{Job, Lead, Tries};
+pub(crate) use run::Load;
+pub(crate) use window::MOST_IDS;
+pub(crate) use write_through::write_through;

@@ -2,12 +2,14 @@
 
 use std::{mem, sync::Arc};
 
-use super::{cache::AnyCache, read::Read, store::Store};
+use nohash_hasher::IntSet;
+
+use super::{cache::AnyCache, store::Store};
 use crate::{
     base::key::AnyKey,
     dependencies::Node,
     invalidate::{HeldIntent, Invalidation},
-    l2::{Budget, Target},
+    l2::{Address, Budget, Lease, Target},
     remote::{Claimed, Seen, Wanted},
 };
 
@@ -15,23 +17,10 @@ use crate::{
 pub(super) struct Replacement {
     cache: Arc<AnyCache>,
     keys: Vec<AnyKey>,
-    /// Whether the write may yet commit, since it has not returned a value.
-    is_in_doubt: bool,
+    /// Whether a write may yet commit, since it has not returned a value.
+    pub is_in_doubt: bool,
     /// Has another instance invalidate if this one dies during a write.
-    intent: Option<HeldIntent>,
-}
-
-impl Read {
-    /// Notes the write's intent and claims its lease, in one round trip.
-    pub(super) async fn prepare_write(&mut self) {
-        let (invalidator, keys) = (self.cache.invalidator.clone(), [self.slots[0].key.clone()]);
-        let invalidation = Invalidation::of_keys(&self.cache.l1, keys);
-        let (intent, ()) =
-            tokio::join!(biased; invalidator.hold_intent(&invalidation), self.claim_leases());
-        if let Some(replacement) = &mut self.replacement {
-            replacement.intent = intent;
-        }
-    }
+    pub intent: Option<HeldIntent>,
 }
 
 impl Replacement {
@@ -44,19 +33,10 @@ impl Replacement {
         }
     }
 
-    pub fn of_write(cache: &Arc<AnyCache>, key: AnyKey) -> Self {
-        Self {
-            cache: cache.clone(),
-            keys: vec![key],
-            is_in_doubt: true,
-            intent: None,
-        }
-    }
-
     /// Stores the new values, and invalidates each key for which something raced with that.
     pub fn store(mut self, mut store: Store) -> impl Future<Output = Budget> {
         self.is_in_doubt = false;
-        if store.loads.iter().any(|load| load.lease.is_some()) {
+        if store.has_leases() {
             // L2 has answered in time, so the steps after the write have a budget of their own.
             store.budget = Budget::default();
         }
@@ -67,13 +47,9 @@ impl Replacement {
             self.keys.retain(|key| !replaced.contains(key));
             if !self.keys.is_empty() {
                 let invalidation = self.take_invalidation();
+                let outgoing = self.cache.invalidator.invalidate(invalidation);
                 // A failure stays in the outbox, and is no failure of the write.
-                _ = self
-                    .cache
-                    .invalidator
-                    .invalidate(invalidation)
-                    .send_within(store.budget)
-                    .await;
+                _ = outgoing.send_within(store.budget).await;
             }
             store.budget
         }
@@ -86,14 +62,38 @@ impl Replacement {
 
 impl Drop for Replacement {
     fn drop(&mut self) {
-        if !self.keys.is_empty() {
-            let (invalidation, invalidator) = (self.take_invalidation(), &self.cache.invalidator);
-            match self.is_in_doubt {
-                true => invalidator.invalidate_in_doubt(invalidation).send_behind(),
-                false => invalidator.invalidate(invalidation).send_behind(),
-            }
+        if self.keys.is_empty() {
+            return;
+        }
+        let invalidation = self.take_invalidation();
+        let invalidator = &self.cache.invalidator;
+        if self.is_in_doubt {
+            invalidator.invalidate_in_doubt(invalidation).send_behind();
+        } else {
+            invalidator.invalidate(invalidation).send_behind();
         }
     }
+}
+
+/// Takes the leases of these entries from whoever has them.
+pub(super) async fn seize(
+    cache: &AnyCache,
+    addresses: &[Arc<Address>],
+    budget: &mut Budget,
+) -> impl Iterator<Item = Option<Box<Lease>>> + use<> {
+    let nothing = Seen::default();
+    let want = |address| Wanted {
+        address,
+        seen: &nothing,
+        max_failures: 0,
+        seize: true,
+    };
+    let wanted: Vec<_> = addresses.iter().map(want).collect();
+    let replies = cache.remote.claim(&wanted, budget).await;
+    replies.into_iter().map(|reply| match reply {
+        Claimed::Granted(lease) => Some(Box::new(lease)),
+        _ => None,
+    })
 }
 
 /// Equal keys that serialise differently share a tag, which the new entry has too. So that tag is
@@ -101,85 +101,65 @@ impl Drop for Replacement {
 /// its own invalidation by then and marked the flight, or else it will be marked by ours.
 async fn retire_other_spellings(store: &mut Store) {
     let cache = store.cache.clone();
-    let (mut invalidation, mut locations) = (Invalidation::default(), Vec::new());
-    for load in &mut store.loads {
-        let key = &load.guard.flight.key;
-        let Some(tag) = cache.config.names.spelling_tag(key) else {
-            return;
-        };
-        let location = cache.locate(key);
-        load.entry.take_if(|_| !location.is_recoverable);
-        invalidation.add_replaced(cache.config.names.id(key));
-        invalidation.add_tag(tag);
-        locations.push(location);
+    let names = &cache.config.names;
+    let mut invalidation = Invalidation::default();
+    let mut spelled = Vec::new();
+    for new in &mut store.values {
+        let key = &new.lead.flight.key;
+        if let Some(tag) = names.spelling_tag(key) {
+            invalidation.add_replaced(names.id(key));
+            invalidation.add_tag(tag);
+            spelled.push(new);
+        }
+    }
+    if spelled.is_empty() {
+        return;
     }
     let outgoing = cache.invalidator.invalidate_once(invalidation);
-    for (load, location) in store.loads.iter_mut().zip(&locations) {
-        let Some(entry) = &mut load.entry else {
-            continue;
-        };
-        let (node, tag) = (
-            Node::group(),
-            location.spelling_tag.as_ref().map(|tag| cache.node(tag)),
-        );
-        entry
-            .node
-            .iter()
-            .chain(&tag)
-            .for_each(|source| node.depend_on(source));
-        entry.node = Some(node);
+    let mut addresses = Vec::new();
+    let mut in_l2 = Vec::new();
+    for new in spelled {
+        let location = cache.locate(&new.lead.flight.key);
+        if !location.is_recoverable {
+            new.entry = None;
+        }
+        if let Some(entry) = &mut new.entry {
+            let node = Node::group();
+            for source in entry.node.iter().chain(&location.spelling_tag) {
+                node.depend_on(source);
+            }
+            entry.node = Some(node);
+        }
+        if let Some(address) = location.address {
+            addresses.push(address);
+            in_l2.push(new);
+        }
     }
-    let is_sent = outgoing.send_within(store.budget).await.is_ok();
-    if !is_sent {
+    if outgoing.send_within(store.budget).await.is_err() || addresses.is_empty() {
         return;
     }
-    let nothing = Seen::default();
-    let addresses = locations
-        .iter()
-        .filter_map(|location| location.address.as_ref());
-    let wanted: Vec<_> = addresses
-        .map(|address| Wanted {
-            address,
-            seen: &nothing,
-            max_failures: 0,
-            seize: true,
-        })
-        .collect();
-    if wanted.is_empty() {
-        return;
+    let leases = seize(&cache, &addresses, &mut store.budget).await;
+    for (new, lease) in in_l2.into_iter().zip(leases) {
+        new.lead.lease = lease;
     }
-    let mut replies = cache
-        .remote
-        .claim(&wanted, &mut store.budget)
-        .await
-        .into_iter();
-    for (load, location) in store.loads.iter_mut().zip(&locations) {
-        load.lease = location
-            .address
-            .as_ref()
-            .and_then(|_| match replies.next()? {
-                Claimed::Granted(lease) => Some(lease),
-                _ => None,
-            });
-    }
-    store
-        .loads
-        .retain(|load| cache.l1.is_current(&load.guard.flight));
+    (store.values).retain(|new| cache.l1.is_current(&new.lead.flight));
 }
 
 /// Puts the values in L1, and has everything else with the old ones drop them. Returns the keys
 /// for which that is done, or in the outbox.
-async fn keep_and_announce(store: &mut Store) -> nohash_hasher::IntSet<AnyKey> {
+async fn keep_and_announce(store: &mut Store) -> IntSet<AnyKey> {
     let cache = store.cache.clone();
-    let (mut in_l2, mut announcement) = (Vec::new(), Vec::new());
-    let (mut replaced, mut elsewhere) = (nohash_hasher::IntSet::default(), None::<Invalidation>);
-    for load in mem::take(&mut store.loads) {
-        if load.entry.is_none() || load.accepted == Some(false) || !store.keep(&load) {
+    let mut replaced = IntSet::default();
+    let mut in_l2 = Vec::new();
+    let mut announcement = Vec::new();
+    let mut elsewhere = None::<Invalidation>;
+    for new in mem::take(&mut store.values) {
+        if new.entry.is_none() || new.accepted == Some(false) || !store.keep(&new) {
             continue;
         }
-        let key = load.guard.flight.key.clone();
+        let key = new.lead.flight.key.clone();
         let id = cache.config.names.id(&key);
-        if load.accepted.is_some() {
+        if new.accepted.is_some() {
             announcement.push(Target::Key(id));
             in_l2.push(key);
         } else {
@@ -188,15 +168,13 @@ async fn keep_and_announce(store: &mut Store) -> nohash_hasher::IntSet<AnyKey> {
             replaced.insert(key);
         }
     }
-    let outgoing = elsewhere.map(|invalidation| cache.invalidator.invalidate(invalidation));
-    if !in_l2.is_empty()
-        && cache
-            .invalidator
-            .announce(&announcement, &mut store.budget)
-            .await
-            .is_ok()
-    {
-        replaced.extend(in_l2);
+    let invalidator = &cache.invalidator;
+    let outgoing = elsewhere.map(|invalidation| invalidator.invalidate(invalidation));
+    if !announcement.is_empty() {
+        let announced = invalidator.announce(&announcement, &mut store.budget);
+        if announced.await.is_ok() {
+            replaced.extend(in_l2);
+        }
     }
     if let Some(outgoing) = outgoing {
         _ = outgoing.send_within(store.budget).await;

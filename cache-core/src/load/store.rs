@@ -1,192 +1,201 @@
-//! From the values that a load gave to the two tiers.
+//! From the values that a load or a write gave to the two tiers.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
-use super::{
-    cache::AnyCache,
-    freshness::Job,
-    origin::{Ran, Values},
-    read::{Mode, Read},
-    replace::Replacement,
-    slot::{FlightGuard, MOST_FAILURES, Slot, State, Step},
-};
+use super::{cache::AnyCache, lead::Lead};
 use crate::{
     base::{clock::Time, value::AnyValue},
-    l1::{Answer, Entry, FlightResult},
-    l2::{Budget, Lease},
+    dependencies::{Node, Tracker},
+    l1::{Answer, Ending, Entry, Purpose},
+    l2::Budget,
 };
 
-/// One loaded key on its way to the tiers.
-pub(super) struct Loaded {
-    pub guard: FlightGuard,
-    /// `None` if the value is not to be stored.
+/// One key's new value on its way to the tiers.
+pub(super) struct NewValue {
+    pub lead: Lead,
+    /// `None` if it is not to be stored. The old entry goes all the same.
     pub entry: Option<Entry>,
-    pub lease: Option<Lease>,
     /// L2's answer to the store, if it gave one.
     pub accepted: Option<bool>,
-    /// When the value that this one replaces would have expired.
-    old_expires: Option<Time>,
-    /// For the flight's waiters.
-    result: FlightResult,
+    /// It may be right for its own caller alone.
+    is_doubtful: bool,
 }
 
 /// It owns all that it needs, so that it can outlive its call.
 pub(super) struct Store {
     pub cache: Arc<AnyCache>,
     pub budget: Budget,
-    pub loads: SmallVec<[Loaded; 1]>,
-    ran: Ran,
-}
-
-impl Read {
-    /// Answers the slots that were loaded, and stores their values.
-    pub fn store(&mut self, Values { values, strays }: Values) -> OptionFuture<BoxFuture<'_, ()>> {
-        let ran = self.end_run();
-        let (cache, now, is_merged) = (&self.cache, self.now(), self.has_guests());
-        let mut replacement = self.replacement.take();
-        if self.mode == Mode::Refresh {
-            replacement = Some(Replacement::new(
-                cache,
-                self.keys_to_load().cloned().collect(),
-            ));
-        }
-        ran.node
-            .iter()
-            .for_each(|node| node.share_among(values.len()));
-        let mut loads = SmallVec::new();
-        for (slot, value) in self
-            .slots
-            .iter_mut()
-            .filter(|slot| slot.is_to_load())
-            .zip(values)
-        {
-            // A stray may be this id's row, under another spelling.
-            let is_doubtful = strays.is_some() && cache.config.is_negative(&value);
-            let answer = Answer {
-                value,
-                loaded_at: now,
-                node: ran.node.clone(),
-                was_loaded: true,
-            };
-            let state = mem::replace(&mut slot.state, State::Done(Ok(answer.clone())));
-            if is_doubtful && is_merged && !slot.is_guest {
-                // Only a run of its own can tell whose the strays are.
-                (slot.state, slot.failures) = (State::New, MOST_FAILURES);
-            }
-            let State::Leading(guard, Step::Load(lease)) = state else {
-                continue;
-            };
-            if let Some(Job::Audit) = slot.job {
-                slot.audit(cache, &guard, &answer.value, ran.started);
-                continue;
-            }
-            let life = cache
-                .config
-                .life(&answer.value, now, ran.took, &cache.random);
-            let entry = life.filter(|_| !is_doubtful).map(|life| Entry {
-                value: answer.value.clone(),
-                life,
-                known_good: now,
-                node: ran.node.clone(),
-            });
-            let result = match is_doubtful {
-                true => FlightResult::Unshared,
-                false => FlightResult::Value(answer),
-            };
-            let old_expires = slot.old.take().map(|old| old.life.expires);
-            loads.push(Loaded {
-                guard,
-                entry,
-                lease,
-                accepted: None,
-                old_expires,
-                result,
-            });
-        }
-        self.strays = strays.filter(|_| !is_merged);
-        self.slots.retain(|slot| !slot.is_guest);
-
-        let mut store = Store {
-            cache: self.cache.clone(),
-            budget: self.budget,
-            loads,
-            ran,
-        };
-        let work: BoxFuture<'static, Budget> = match replacement {
-            Some(replacement) => Box::pin(replacement.store(store)),
-            None if store.loads.iter().any(|load| load.lease.is_some()) => Box::pin(async move {
-                store.store_in_l2().await;
-                store.finish();
-                store.budget
-            }),
-            None => {
-                store.finish();
-                return None.into();
-            }
-        };
-        Some(self.await_store(work)).into()
-    }
+    pub values: SmallVec<[NewValue; 1]>,
+    /// What the body read.
+    sources: Option<Arc<Node>>,
+    started: Time,
+    ended: Time,
+    took: Duration,
+    known_good: Time,
 }
 
 impl Store {
+    /// For a body that has just ended.
+    pub fn new(
+        cache: &Arc<AnyCache>,
+        tracker: &Tracker,
+        started: Time,
+        took: Duration,
+        budget: Budget,
+    ) -> Self {
+        let ended = cache.clock.now();
+        let mut known_good = ended;
+        if let Some(time) = tracker.trusted_until() {
+            known_good = known_good.min(cache.l1.known_good_for(time));
+        }
+        Self {
+            cache: cache.clone(),
+            budget,
+            values: SmallVec::new(),
+            sources: tracker.end(),
+            started,
+            ended,
+            took,
+            known_good,
+        }
+    }
+
+    pub fn share_sources_among(&self, entries: usize) {
+        if let Some(node) = &self.sources {
+            node.share_among(entries);
+        }
+    }
+
+    pub fn answer(&self, value: &AnyValue) -> Answer {
+        Answer {
+            value: value.clone(),
+            loaded_at: self.ended,
+            known_good: self.known_good,
+            node: self.sources.clone(),
+            life: None,
+            has_waited: true,
+        }
+    }
+
+    pub fn add(&mut self, lead: Lead, value: &AnyValue, is_doubtful: bool) {
+        let cache = &self.cache;
+        match lead.flight.purpose {
+            Purpose::Uncached => return,
+            Purpose::Audit => return self.audit(&lead, value),
+            Purpose::Call | Purpose::Refresh | Purpose::Replace => {}
+        }
+        let mut life = None;
+        if !is_doubtful {
+            life = (cache.config).life(value, self.ended, self.took, &cache.random);
+        }
+        let entry = life.map(|life| Entry {
+            value: value.clone(),
+            life,
+            known_good: self.known_good,
+            node: self.sources.clone(),
+        });
+        self.values.push(NewValue {
+            lead,
+            entry,
+            accepted: None,
+            is_doubtful,
+        });
+    }
+
+    /// Stores the values and ends their flights. Returns what is left to do, if that takes L2.
+    pub fn run(mut self) -> Option<BoxFuture<'static, Budget>> {
+        if !self.has_leases() {
+            self.finish();
+            return None;
+        }
+        Some(Box::pin(async move {
+            self.store_in_l2().await;
+            self.finish();
+            self.budget
+        }))
+    }
+
+    pub fn has_leases(&self) -> bool {
+        self.values.iter().any(|new| new.lead.lease.is_some())
+    }
+
     pub async fn store_in_l2(&mut self) {
-        let mut items = Vec::new();
         let mut leased = Vec::new();
-        for load in &mut self.loads {
-            if let Some(lease) = load.lease.take() {
-                items.push((lease, load.entry.clone()));
-                leased.push(load);
+        let mut items = Vec::new();
+        for new in &mut self.values {
+            if let Some(lease) = new.lead.lease.take() {
+                items.push((*lease, new.entry.clone()));
+                leased.push(new);
             }
         }
-        let sources = self.ran.node.as_ref();
-        let results = self
-            .cache
-            .remote
-            .store(items, sources, &mut self.budget)
-            .await;
-        for (load, accepted) in leased.into_iter().zip(results) {
-            load.accepted = accepted;
+        let remote = &self.cache.remote;
+        let replies = remote.store(items, self.sources.as_ref(), &mut self.budget);
+        for (new, accepted) in leased.into_iter().zip(replies.await) {
+            new.accepted = accepted;
         }
     }
 
-    fn finish(&mut self) {
-        let (cache, options) = (&self.cache, &self.cache.config.options);
-        for index in 0..self.loads.len() {
-            let was_current = self.keep(&self.loads[index]);
-            let load = &mut self.loads[index];
-            let kept = load.entry.as_ref().filter(|_| options.use_l1);
-            let hidden_until = kept.map(|new| options.leaves_l1(&new.life, new.known_good));
-            if was_current
-                && load.accepted.is_none()
-                && hidden_until < load.old_expires
-                && cache.config.serde.is_some()
-                && cache.client().is_some()
-            {
-                // L2 missed the store, and would bring the old value back.
-                cache.invalidate_behind(&load.guard.flight.key);
+    fn finish(&self) {
+        for new in &self.values {
+            if self.keep(new) && self.may_be_undone(new) {
+                self.cache.invalidate_behind(&new.lead.flight.key);
             }
-            let result = mem::replace(&mut load.result, FlightResult::Abandoned);
-            load.guard.finish(result);
+            if new.is_doubtful {
+                new.lead.end(Ending::Unshared);
+            } else {
+                new.lead.end(Ending::Over);
+            }
         }
-        self.loads.clear();
     }
 
-    /// Puts the result in place of the L1 entry, unless the key was invalidated or got a newer
-    /// value meanwhile. The key's other flights then lose.
-    pub fn keep(&self, load: &Loaded) -> bool {
-        let (cache, flight) = (&self.cache, &load.guard.flight);
+    /// Whether L2 missed the store, and would bring the old value back once L1 has lost the new.
+    fn may_be_undone(&self, new: &NewValue) -> bool {
+        let cache = &self.cache;
+        let options = &cache.config.options;
+        let Some(old) = &new.lead.old else {
+            return false;
+        };
+        if new.accepted.is_some() || cache.config.serde.is_none() || cache.client().is_none() {
+            return false;
+        }
+        match &new.entry {
+            Some(entry) if options.use_l1 => {
+                options.leaves_l1(&entry.life, self.ended) < old.life.expires
+            }
+            _ => true,
+        }
+    }
+
+    /// Puts the value in place of the L1 entry, unless the key was invalidated or got a newer value
+    /// meanwhile. The key's other flights then lose. Returns whether it did.
+    pub fn keep(&self, new: &NewValue) -> bool {
+        let cache = &self.cache;
+        let flight = &new.lead.flight;
+        let mut row = None;
         // A refusal means that the entry was invalidated or replaced meanwhile.
-        let entry = load.entry.as_ref().filter(|_| load.accepted != Some(false));
-        let row = entry.and_then(|entry| cache.l1.row(flight, entry, entry.known_good));
+        if new.accepted != Some(false)
+            && let Some(entry) = &new.entry
+        {
+            row = cache.l1.row(flight, entry, self.ended);
+        }
         let mut lock = cache.l1.lock(&flight.key);
-        let has_newer = cache
-            .l1
-            .inspect(&flight.key, |meta| meta.life.loaded_at > self.ran.started);
-        let wins = cache.l1.is_current(flight) && has_newer != Some(true);
+        let kept_at = cache.l1.inspect(&flight.key, |meta| meta.life.loaded_at);
+        let wins = cache.l1.is_current(flight) && kept_at <= Some(self.started);
         if wins {
+            for other in lock.flights() {
+                if Arc::ptr_eq(other, flight) || !other.purpose.is_shared() {
+                    continue;
+                }
+                if other.is_blocking && other.tracker.get().is_some() && cache.is_rival(other) {
+                    cache.note_winning_time(self.took);
+                }
+                if row.is_some() {
+                    other.overtake();
+                }
+            }
             cache.l1.replace(&mut lock, row);
             lock.mark_all();
         }
@@ -196,36 +205,30 @@ impl Store {
         }
         wins
     }
-}
 
-impl Slot {
     /// Compares what a hit was given with what the origin says.
-    fn audit(&self, cache: &AnyCache, guard: &FlightGuard, origin: &AnyValue, started: Time) {
-        let digest = |value| cache.config.digest(value);
+    fn audit(&self, lead: &Lead, origin: &AnyValue) {
+        let cache = &self.cache;
+        let key = &lead.flight.key;
         // A value that was invalidated meanwhile may have been right when it was served.
-        let Some(old) = self
-            .old
-            .as_ref()
-            .filter(|_| cache.l1.is_current(&guard.flight))
-        else {
+        if !cache.l1.is_current(&lead.flight) {
+            return;
+        }
+        let Some(served) = &lead.old else { return };
+        let digests = (cache.config.digest(&served.value)).zip(cache.config.digest(origin));
+        let Some((served_digest, origin_digest)) = digests else {
             return;
         };
-        let Some((served, origin)) = digest(&old.value).zip(digest(origin)) else {
-            return;
-        };
-        let age = started.since(old.life.loaded_at);
+        let is_wrong = served_digest != origin_digest;
+        let age = self.started.since(served.life.loaded_at);
         let millis = age.as_millis().try_into().unwrap_or(u32::MAX);
-        let verified = cache.l1.note_audit(&self.key, millis);
+        let verified = cache.l1.note_audit(key, millis);
         // Both ends are rounded alike, so that a hot key's short spans add up to its age.
         let unchecked_for = millis.saturating_sub(verified.unwrap_or(0));
         let unchecked_for = Duration::from_millis(unchecked_for.into());
-        cache
-            .counters
-            .audits
-            .lock()
-            .record(unchecked_for, served != origin);
-        if served != origin {
-            cache.invalidate_behind(&self.key);
+        cache.counters.audits.lock().record(unchecked_for, is_wrong);
+        if is_wrong {
+            cache.invalidate_behind(key);
         }
     }
 }

@@ -89,6 +89,12 @@ pub fn is_part<Part, Form>(value: &impl AsKey<Part, Form>, part: &Part) -> bool 
     value.matches(part)
 }
 
+/// Whether a generic argument was given a `&mut` borrow. The compiler works it out.
+#[inline]
+pub fn is_exclusive_borrow<T>(_: &T) -> bool {
+    std::any::type_name::<T>().starts_with("&mut ")
+}
+
 pub fn poll_once(future: impl Future) {
     tokio::task::coop::unconstrained(future).now_or_never();
 }

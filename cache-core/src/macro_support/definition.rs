@@ -3,15 +3,16 @@
 use std::{
     cell::Cell,
     panic::{AssertUnwindSafe, Location, catch_unwind},
-    sync::{Arc, OnceLock},
+    sync::{Arc, Once, OnceLock},
     time::Duration,
 };
 
 use super::setup::Setup;
 use crate::{
     api::Instance,
+    call::{OpenCache, Types},
     config::{Config, Draft, Names},
-    load::{OpenCache, Types, context},
+    context::{self, Restore},
 };
 
 /// One instantiation of a cached function, without its types.
@@ -19,6 +20,7 @@ pub(super) struct Definition {
     config: Arc<Config>,
     types: Types,
     pub on_default_instance: OnceLock<OpenCache>,
+    warned_of_borrow: Once,
 }
 
 /// What a [`Definition`] is made from.
@@ -61,7 +63,21 @@ impl Definition {
             config: Arc::new(config),
             types,
             on_default_instance: OnceLock::new(),
+            warned_of_borrow: Once::new(),
         }
+    }
+
+    /// Calls that begin before the guard is dropped run uncached.
+    #[cold]
+    pub fn bypass_for_borrow(&self) -> Restore {
+        self.warned_of_borrow.call_once(|| {
+            tracing::warn!(
+                cache = &*self.config.names.label,
+                "a skipped argument was given a `&mut` borrow, which may be a transaction, so such \
+                 calls are not cached; pass the pool to have them cached"
+            );
+        });
+        Restore::after(&|context| context.is_bypassed = true)
     }
 
     /// The cache on the current instance.

@@ -16,7 +16,10 @@ mod tags;
 mod writes;
 
 pub use self::{
-    arguments::{Witness, call_once, copy, copy_for_round, copy_optional, is_part, poll_once},
+    arguments::{
+        Witness, call_once, copy, copy_for_round, copy_optional, is_exclusive_borrow, is_part,
+        poll_once,
+    },
     bounds::{KeyPart, Owned},
     failures::{error_ttl, timeout},
     identity::Parameter,
@@ -28,7 +31,9 @@ pub use self::{
 };
 pub use crate::{
     api::{Write, Writing},
-    load::{BatchTypes, KeyCheck, Lookup, Turn, context::block_on},
+    call::{BatchTypes, Lookup, Turn},
+    context::block_on,
+    load::KeyCheck,
 };
 
 #[doc(hidden)]

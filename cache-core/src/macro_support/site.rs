@@ -18,8 +18,9 @@ use super::{
 use crate::{
     api::{Builder, Cache},
     base::key::{AsKey, Key},
+    call::{Lookup, TypedCache, Types},
     config::{Draft, shape::Shape},
-    load::{Lookup, TypedCache, Types, context},
+    context,
 };
 
 /// All instantiations of a generic function share its statics, so this holds a list of them.
@@ -161,6 +162,15 @@ impl<K: Key, S: Shape> CachedFn<K, S> {
     #[cold]
     fn open_and_lookup<Q: AsKey<K, M> + ?Sized, M>(self, key: &Q) -> Lookup<S::Output> {
         TypedCache::<K, S, _>::new(&self.definition.open()).lookup(key)
+    }
+
+    /// Begins a call, which is not cached if it was given what may be a transaction. Such a call
+    /// would store rows that are never committed. It would also hold its connection while it waits
+    /// for a load that may need one.
+    #[inline]
+    pub fn unless_borrowed<T>(self, is_borrowed: bool, begin: impl FnOnce(Self) -> T) -> T {
+        let _bypassed = is_borrowed.then(|| self.definition.bypass_for_borrow());
+        begin(self)
     }
 
     pub fn handle(self) -> Cache<K, S::Output> {

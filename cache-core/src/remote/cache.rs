@@ -36,7 +36,6 @@ pub(crate) enum Claimed {
     /// Someone else is loading. `holder` changes when the lease changes hands.
     Busy {
         failures: u32,
-        #[allow(dead_code)]
         holder: u64,
     },
     /// The entry is not the one that was seen.

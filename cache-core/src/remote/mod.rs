@@ -6,4 +6,3 @@ mod read;
 mod store;
 
 pub(crate) use cache::{Claimed, Remote, Seen, Wanted};
-pub(crate) use read::Found;

@@ -128,7 +128,7 @@ async fn a_full_queue_collapses_into_an_invalidation_of_everything() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outer_load_does_not_take_an_inner_value_whose_invalidation_is_unheard() {
+async fn what_is_built_on_an_unheard_invalidation_stays_out_of_l2_and_goes_once_it_is_heard() {
     #[cached(ttl = 600, skip(db))]
     async fn outer(db: &Db) -> Row {
         row(db, 1).await
@@ -144,7 +144,10 @@ async fn an_outer_load_does_not_take_an_inner_value_whose_invalidation_is_unhear
         db.set(1, 1);
         a.run(invalidate("key", 1)).await.unwrap();
         assert_eq!(b.run(row(&db, 1)).await.unwrap(), Some(0), "it is unheard");
-        assert_eq!(b.run(outer(&db)).await.unwrap(), Some(1));
+        assert_eq!(b.run(outer(&db)).await.unwrap(), Some(0));
+        assert_eq!(a.run(outer(&db)).await.unwrap(), Some(1));
+        b.set_wire(Wire::Up);
+        assert_eq!(after(secs(2), b.run(outer(&db))).await.unwrap(), Some(1));
     }
 }
 

@@ -3,6 +3,8 @@
 mod api;
 mod batches;
 mod builder;
+mod composition;
+mod contention;
 mod dependencies;
 mod destructors;
 mod hits;

@@ -59,6 +59,8 @@ pub type Answers = Result<Vec<Option<Value>>, Failure>;
 pub struct Life {
     pub began: Moment,
     pub crashed: Moment,
+    /// When its link to the second tier was first disturbed.
+    pub first_fault: Moment,
     pub is_disabled: bool,
 }
 

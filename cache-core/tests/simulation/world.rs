@@ -206,6 +206,7 @@ impl Driver {
             history.nodes.push(Life {
                 began,
                 crashed: Moment::NEVER,
+                first_fault: Moment::NEVER,
                 is_disabled: false,
             });
             history.nodes.len() - 1
@@ -299,7 +300,12 @@ impl Driver {
                     .map(|request| (request, millis(rng.u64(..=100)))),
                 };
                 self.hosts[host].link.set_faults(faults);
-                format!("node {}: {faults:?}", self.hosts[host].node.id)
+                let node = self.hosts[host].node.id;
+                self.world.record(|history, now| {
+                    let first_fault = &mut history.nodes[node].first_fault;
+                    *first_fault = now.min(*first_fault);
+                });
+                format!("node {node}: {faults:?}")
             }
         };
         self.world.record(|history, now| {

@@ -37,15 +37,35 @@ pub fn statements(model: &Model, site: &TokenStream, signature: &mut Signature) 
         quote!(#call.run(async move #body).await)
     });
     let turn = (!is_plain).then(|| quote!(#private::Turn.await;));
+    let lookup = if model.skipped_generics().is_empty() {
+        quote!(#site.lookup(&#key))
+    } else {
+        // The parts may await, so they are evaluated first.
+        let parts = local("parts");
+        let lookup = begin(model, site, &quote!(lookup(#parts)));
+        quote!(match &#key { #parts => #lookup })
+    };
     quote! {
         #turn
         #[allow(clippy::used_underscore_binding)]
-        let #call = match #site.lookup(&#key) {
+        let #call = match #lookup {
             #private::Lookup::Hit(#value) => return #value,
             #private::Lookup::Miss(#call) => #call,
         };
         #load
     }
+}
+
+/// Calls `method` on the site, without the cache if a skipped argument may be a transaction.
+fn begin(model: &Model, site: &TokenStream, method: &TokenStream) -> TokenStream {
+    let generics = model.skipped_generics();
+    if generics.is_empty() {
+        return quote!(#site.#method);
+    }
+    let private = private(model, &Span::call_site());
+    let function = local("function");
+    let is_borrowed = quote!(#(#private::is_exclusive_borrow(&#generics))||*);
+    quote!(#site.unless_borrowed(#is_borrowed, |#function| #function.#method))
 }
 
 /// The key needs each of its arguments whole, so their patterns move from the signature to the
@@ -119,7 +139,7 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
         closure,
         variables,
     } = loader;
-    let [batch, id, ids, failed, refresh] = ["batch", "id", "ids", "failed", "refresh"].map(local);
+    let [batch, id, ids, failed] = ["batch", "id", "ids", "failed"].map(local);
     let list = whole_argument(model, position);
     // Spelled out, or after an unfit value the compiler would infer a slice and complain of that.
     let vec = quote!(::std::vec::Vec<_>);
@@ -140,7 +160,7 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
 
     let again = arguments(&|variable| variable.pass_again(model));
     let mut load = quote!(#batch.load(::std::boxed::Box::pin(#closure(#(#again),*))).await);
-    let (has_background_work, mut refreshes) = (model.has_background_work(), quote!());
+    let has_background_work = model.has_background_work();
     let check = KeyCheck::new(model, variables);
     let check_definition = &check.definition;
     if has_background_work {
@@ -151,17 +171,11 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
         let check = check.expression(reference);
         let owned = quote!(async move { #closure(#(#lent),*).await });
         load = quote! {
-            if #batch.may_move_load() {
+            if #batch.needs_copy() {
                 #copies
-                #batch.load_owned(#check, #owned).await
+                #batch.load_copy(#check, move |#ids: #vec| #owned).await
             } else {
                 #load
-            }
-        };
-        refreshes = quote! {
-            while let ::core::option::Option::Some(#refresh) = #batch.take_refresh() {
-                #copies
-                #refresh.spawn(#check, move |#ids: #vec| #owned);
             }
         };
     }
@@ -177,24 +191,28 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
             .iter()
             .map(|part| quote!(::core::clone::Clone::clone(#part))),
     );
+    let method = quote! {
+        typed().batch::<#output, _, _, _>(
+            #list.iter().map(|#id| #key),
+            |#key| #id,
+            |#key| #others,
+            #has_background_work,
+        )
+    };
+    let begun = begin(model, site, &method);
     quote! {
         #definition
         #check_definition
+        #[allow(clippy::used_underscore_binding)]
         let mut #batch = {
             #(let #parts = #values;)*
-            #site.typed().batch::<#output, _, _, _>(
-                #list.iter().map(|#id| #key),
-                |#key| #id,
-                |#key| #others,
-                #has_background_work,
-            )
+            #begun
         };
         while let ::core::option::Option::<#vec>::Some(#ids) = #batch.next().await {
             if let ::core::option::Option::Some(#failed) = #load {
                 return #failed;
             }
         }
-        #refreshes
         #batch.finish()
     }
 }

@@ -7,7 +7,7 @@ mod tags;
 mod writer;
 
 use quote::{ToTokens, quote};
-use syn::{Generics, Result};
+use syn::{Generics, Ident, Result, Type};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::{
@@ -18,6 +18,7 @@ pub use self::{
 use crate::{
     parse::{ExtraKey, Function, Options, Value},
     rules::Given,
+    syntax::bare_type,
 };
 
 pub struct Model<'a> {
@@ -52,6 +53,23 @@ impl<'a> Model<'a> {
             .into_iter()
             .any(is_on)
             || self.options.has("soft_timeout")
+    }
+
+    /// The skipped arguments whose type the caller chooses, as in `db: impl Executor`.
+    pub fn skipped_generics(&self) -> Vec<&Ident> {
+        let generics = &self.function.item.sig.generics;
+        let is_generic = |ty: &Type| match bare_type(ty) {
+            Type::ImplTrait(_) => true,
+            Type::Path(ty) => (generics.type_params()).any(|param| ty.path.is_ident(&param.ident)),
+            _ => false,
+        };
+        let mut variables = Vec::new();
+        for (position, argument) in self.function.arguments.iter().enumerate() {
+            if !self.key.has_argument(position) && is_generic(&argument.ty) {
+                variables.extend(argument.variable().map(|variable| &variable.ident));
+            }
+        }
+        variables
     }
 
     pub fn has_handle(&self) -> bool {

@@ -47,10 +47,11 @@ impl Run<'_> {
             return rule.broken(format!("{call:?} got the error of {load:?}"));
         }
         self.is_shared_rightly(call, load)?;
-        // A call whose own keys are answered may still run the load of a window that it opened.
-        let keys = call.keys.iter().filter(|key| load.keys.contains(key));
+        if !load.keys.iter().all(|key| call.keys.contains(key)) {
+            return Rule::Window.broken(format!("{call:?} failed for another's key in {load:?}"));
+        }
         any(
-            keys.map(|&key| self.invalidation_wins(call, load, key)),
+            (load.keys.iter()).map(|&key| self.invalidation_wins(call, load, key)),
             call,
         )
     }
@@ -146,6 +147,9 @@ impl Run<'_> {
         let precedes_outer_load = call.within.is_some_and(|outer| {
             let outer = &history.loads[outer];
             outer.call.is_some()
+                // A node that can't hear the log treats an inner call like any other.
+                && call.ended < history.nodes[call.node].first_fault
+                && history.first_gap.is_none_or(|gap| call.ended < gap)
                 && call.ended < outer.ended
                 && binding.was_sent_before(self.call_of(outer).began)
         });

@@ -13,12 +13,13 @@ const FAILURE_MEMORY: u64 = LEASE_LIFE.as_millis() as u64 + HEALTHY_LAG;
 /// A release that overtook its claim is sent again within this time.
 const LOST_RELEASE: u64 = 500 + 2 * HEALTHY_LAG;
 const DEAD_HOLDER: u64 = 3000;
+const MOST_LOADS_IN_A_CALL: usize = 4;
 
 impl Run<'_> {
     pub fn one_load_per_key(&self, second: &Load) -> Verdict {
         let (options, is_stormy) = (self.options(second.function), self.plan.is_stormy());
-        // An audit loads on purpose. A caller who can't reach L2 does not wait for a refresh.
-        if self.may_be_audit(second) || is_stormy && options.refreshes() {
+        // An audit loads on purpose.
+        if self.may_be_audit(second) {
             return Ok(());
         }
         for first in self
@@ -88,12 +89,7 @@ impl Run<'_> {
                         .is_some_and(|answer| is_brief(answer) || is_elsewhere)
             })
         };
-        // A caller leaves a refresh to its lease in L2, which does not cover another spelling.
-        let may_pass_a_refresh = options.refreshes()
-            && options.tiers != Tiers::L1
-            && self.call_of(first).spelling != self.call_of(second).spelling;
-        may_pass_a_refresh
-            || !self.is_ordinary(self.call_of(first), key)
+        !self.is_ordinary(self.call_of(first), key)
             || !self.is_ordinary(self.call_of(second), key)
             || self.may_be_audit(first)
             || first.ended < until && !self.was_offered(first)
@@ -143,7 +139,7 @@ impl Run<'_> {
                 Some(_) => self.asked_at(load).ms,
                 None => load.began.ms.saturating_sub(HEALTHY_LAG),
             };
-            let is_overdue = held_since + options.takeover_after <= load.ended.min(until).ms;
+            let is_overdue = held_since + options.stuck_after() <= load.ended.min(until).ms;
             let has_failed = load.has_failed() || stored_nothing || timed_out;
             since <= load.ended.ms + FAILURE_MEMORY
                 && (is_overdue || has_failed && load.ended < until)
@@ -161,7 +157,7 @@ impl Run<'_> {
             load.node == last.node
                 && (load.began..load.ended).contains(&last.began)
                 && last.began.ms < permit_ends
-                && !self.is_for_a_nested_call(load)
+                && !self.may_have_a_pass(load)
         });
         let running: Vec<_> = running.collect();
         if running.len() <= most {
@@ -170,17 +166,55 @@ impl Run<'_> {
         Rule::MaxLoads.broken(format!("these ran at once: {running:?}"))
     }
 
-    /// Whether a nested call made the load, or may have waited for it in the queue.
-    fn is_for_a_nested_call(&self, load: &Load) -> bool {
+    /// Whether a load of the same function made the load, or may have waited for it in the queue.
+    /// The functions here are in no other circles.
+    fn may_have_a_pass(&self, load: &Load) -> bool {
         let own = self.call_of(load);
         let is_wanted = |key| own.keys.contains(key) || load.keys.contains(key);
         self.history.calls.iter().any(|call| {
-            call.within.is_some()
+            (call.within).is_some_and(|outer| self.history.loads[outer].function == load.function)
                 && (call.node, call.function) == (load.node, load.function)
                 && call.keys.iter().any(is_wanted)
                 && call.began < load.began
                 && own.began < call.ended
         })
+    }
+
+    /// However often its key is invalidated, a call sits through no more than a few loads of it.
+    pub fn no_starvation(&self, call: &Call) -> Verdict {
+        let options = self.options(call.function);
+        if self.plan.is_stormy() || options.max_loads.is_some() || options.batch.is_some() {
+            return Ok(());
+        }
+        // Loads that are shorter than a poll of the lease may pass unseen.
+        let mut whole: Vec<_> = (self.loads_of(call.function))
+            .filter(|load| {
+                load.keys == call.keys
+                    && load.answer(call.keys[0]).is_some()
+                    && self.is_ordinary(self.call_of(load), call.keys[0])
+                    && !self.may_be_audit(load)
+                    && load.began.ms + HEALTHY_LAG < load.ended.ms
+            })
+            .collect();
+        whole.sort_by_key(|load| load.ended);
+        // One slow load may be outlasted by any number of others.
+        let is_slow = |load: &Load| load.began.ms + 2 * self.plan.load_time < load.ended.ms;
+        let overlaps = |load: &Load| load.began < call.ended && call.began < load.ended;
+        if (self.loads_of(call.function)).any(|load| overlaps(load) && is_slow(load)) {
+            return Ok(());
+        }
+        let mut in_a_row = 0;
+        let mut last_end = call.began;
+        for load in whole {
+            if last_end < load.began && load.ended < call.ended {
+                in_a_row += 1;
+                last_end = load.ended;
+            }
+        }
+        if in_a_row <= MOST_LOADS_IN_A_CALL || call.ended == Moment::NEVER {
+            return Ok(());
+        }
+        Rule::Progress.broken(format!("{call:?} sat through {in_a_row} loads"))
     }
 
     /// A call waits only while a load that it may need is running.

@@ -105,6 +105,7 @@ pub fn all(plan: &Plan, history: &History) -> Verdict {
     for rule in [
         Run::answers,
         Run::progress,
+        Run::no_starvation,
         Run::timeout,
         Run::old_value_stands_in,
         Run::loads_for_itself,
@@ -198,19 +199,30 @@ impl Run<'_> {
             .any(|outer| outer.function == call.function && outer.keys.contains(&key))
     }
 
+    fn is_in_consistent(&self, call: &Call) -> bool {
+        let mut outer_calls = self.around(call).filter_map(|load| load.call);
+        call.consistent.is_some()
+            || outer_calls.any(|outer| self.history.calls[outer].consistent.is_some())
+    }
+
     /// Whether the call is sure to use the tiers, and to wait for the key's load if there is one.
     fn is_ordinary(&self, call: &Call, key: u16) -> bool {
         let is_batch = |outer: &Load| self.options(outer.function).batch.is_some();
-        let needs_the_log = call.within.is_some() || call.consistent.is_some();
         !(call.is_disabled
             || call.way == Way::Refresh
-            || self.plan.is_stormy() && needs_the_log
+            || self.plan.is_stormy() && self.is_in_consistent(call)
             || self.is_reentrant(call, key)
             || self.around(call).any(is_batch))
     }
 }
 
 impl Options {
+    /// From this age, a load no longer keeps others from its key.
+    fn stuck_after(&self) -> u64 {
+        let after_timeouts = self.timeout.map_or(u64::MAX, |timeout| 2 * timeout);
+        self.takeover_after.min(after_timeouts)
+    }
+
     /// How long an answer is sure to be fresh, and how long it may be served at most.
     fn spans(&self, answer: Option<Value>) -> (u64, u64) {
         let Some(Value { max_age, .. }) = answer else {

@@ -3,7 +3,7 @@
 use super::{HEALTHY_LAG, Rule, Run, Verdict};
 use crate::{
     history::{Call, Failure, Load, Moment, Way},
-    plan::{TIME_BUDGET, Tiers, Weather},
+    plan::{TIME_BUDGET, Weather},
 };
 
 impl Run<'_> {
@@ -103,25 +103,8 @@ impl Run<'_> {
                 && self.asked_at(failed).ms <= last.ended.ms + HEALTHY_LAG
                 && call.began.ms <= failed.ended.ms + options.error_ttl.unwrap_or(0)
         };
-        // A waiter has what its flight found in L2, which was under the leader's spelling.
-        let looks_elsewhere = |load: &Load| {
-            let leader = self.call_of(load);
-            load.node == call.node
-                && load.keys.contains(&key)
-                && leader.spelling != call.spelling
-                && leader.began < call.ended
-                && call.began.ms <= load.ended.ms + options.error_ttl.unwrap_or(0)
-        };
-        let leads_elsewhere = |other: &Call| {
-            (other.node, other.function) == (call.node, call.function)
-                && other.keys.contains(&key)
-                && other.spelling != call.spelling
-                && (other.began..other.ended).contains(&call.began)
-        };
         !self.plan.is_stormy()
-            && !self.history.calls.iter().any(leads_elsewhere)
             && !self.loads_of(call.function).any(hides_it)
-            && !self.loads_of(call.function).any(looks_elsewhere)
             && lasts
             && last.ended.ms + HEALTHY_LAG < call.began.ms
             && (self.meet_in_l2(loader, call) || last.node == call.node && options.l1_keeps())
@@ -181,24 +164,20 @@ impl Run<'_> {
                 && !self.loads_of(function).any(has_succeeded)
                 && !self.may_be_dropped(function, key, since.ms, second.began.ms)
         };
-        // After a refresh has failed, a caller goes to L2 for the old value, and loads if it is gone.
-        let may_be_passed_over = |failed: &Load| {
-            let call = self.call_of(failed);
-            options.refreshes()
-                && options.tiers != Tiers::L1
-                && self.plan.weather != Weather::Alone
-                && (call.way == Way::Borrowing || call.ended < failed.began)
-        };
         let failed = self.loads_of(function).find(|failed| {
             failed.node == second.node
                 && failed.has_failed()
                 && !failed.has_panicked
-                && !may_be_passed_over(failed)
                 && !self.may_be_audit(failed)
                 && failed.ended < self.asked_at(second)
                 && second.began.ms < failed.ended.ms + ttl
-                && (second.keys.iter())
-                    .any(|&key| failed.keys.contains(&key) && still_stands(failed, key))
+                && (failed.keys.iter()).all(|&key| {
+                    // Any of the keys may be the cause, so only a call for all of them is spared.
+                    let calls = [failed, second].map(|load| self.call_of(load));
+                    calls.iter().all(|call| call.keys.contains(&key))
+                        && second.keys.contains(&key)
+                        && still_stands(failed, key)
+                })
         });
         failed.map_or(Ok(()), |failed| {
             Rule::ErrorTtl.broken(format!("{second:?} ran soon after {failed:?}"))

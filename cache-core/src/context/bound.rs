@@ -1,14 +1,19 @@
 //! Instances that tests have bound to whole runtimes.
 
 use std::{
+    any::Any,
     future, mem,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use parking_lot::RwLock;
 use tokio::runtime::{Handle, Id};
 
-use super::context::AnyInstance;
+/// An instance, whose type belongs to a layer above.
+pub(crate) type AnyInstance = Arc<dyn Any + Send + Sync>;
 
 static BOUND: RwLock<Vec<(Id, AnyInstance)>> = RwLock::new(Vec::new());
 

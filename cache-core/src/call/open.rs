@@ -10,7 +10,6 @@ use std::{
 
 use foldhash::quality::RandomState;
 
-use super::cache::{AnyCache, Services};
 use crate::{
     base::{
         error::Error,
@@ -22,6 +21,7 @@ use crate::{
         shape::{Shape, value_in},
     },
     l1::{L1, Pairs, TypedPairs},
+    load::{AnyCache, Services},
 };
 
 /// What the types of a cache's key and output decide.

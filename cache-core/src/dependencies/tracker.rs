@@ -1,20 +1,14 @@
-//! The calls that lead flights, and what each run of a body reads.
+//! What one run of a body has read. The calls that the body makes find this in their context.
 
 use std::{
     collections::HashSet,
     iter, mem,
-    sync::{
-        Arc, Weak,
-        atomic::{
-            AtomicBool, AtomicU64,
-            Ordering::{Relaxed, SeqCst},
-        },
-    },
+    sync::{Arc, OnceLock, Weak, atomic::Ordering::SeqCst},
 };
 
 use foldhash::fast::FixedState;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::Semaphore;
 
 use super::graph::{Dependencies, Node};
 use crate::{base::clock::Time, l2::Target};
@@ -23,71 +17,45 @@ use crate::{base::clock::Time, l2::Target};
 /// From this depth, a load depends on the names themselves.
 const DEEPEST: u8 = 48;
 
-/// A call, as the one that leads some flights.
-pub(crate) struct Leader {
-    /// The load that made the call.
-    pub parent: Option<Arc<Load>>,
-    /// Whether this call, or one around it, loads a batch.
+/// Where a call is made.
+#[derive(Clone, Default)]
+pub(crate) struct Nesting {
+    /// The load whose body made the call.
+    pub parent: Option<Arc<Tracker>>,
+    /// Whether the parent's value depends on the call's.
+    pub is_tracked: bool,
+    /// Whether this call, or one around it, reads a batch.
     pub within_batch: bool,
-    /// Whether it has a thread to itself, and so goes on even while a runtime is blocked.
-    pub is_blocking: bool,
-    /// When the call last showed progress.
-    active_at: AtomicU64,
-    /// Set once a running load waits for this call, which then must not queue behind `max_loads`.
-    is_needed: AtomicBool,
-    needed: Notify,
 }
 
-impl Leader {
-    pub fn new(
-        parent: Option<Arc<Load>>,
-        batched: bool,
-        is_blocking: bool,
-        now: Time,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            within_batch: batched || parent.as_ref().is_some_and(|load| load.leader.within_batch),
-            parent,
-            is_blocking,
-            active_at: AtomicU64::new(now.0),
-            is_needed: AtomicBool::new(false),
-            needed: Notify::new(),
-        })
-    }
-
-    pub fn is_nested_in(&self, other: &Arc<Self>) -> bool {
-        iter::successors(self.parent.as_ref(), |load| load.leader.parent.as_ref())
-            .any(|load| Arc::ptr_eq(&load.leader, other))
-    }
-
-    pub fn need(&self) {
-        self.is_needed.store(true, SeqCst);
-        self.needed.notify_one();
-    }
-
-    pub async fn until_needed(&self) {
-        if !self.is_needed.load(SeqCst) {
-            self.needed.notified().await;
+impl Nesting {
+    /// The load whose value will depend on the call's.
+    pub fn dependent(&self) -> Option<&Arc<Tracker>> {
+        if self.is_tracked {
+            self.parent.as_ref()
+        } else {
+            None
         }
     }
 
-    pub fn show_progress(&self, now: Time) {
-        self.active_at.store(now.0, Relaxed);
-    }
-
-    pub fn active_at(&self) -> Time {
-        Time(self.active_at.load(Relaxed))
+    /// Whether the call is made inside `load`, at any depth.
+    pub fn is_inside(&self, load: &Arc<Tracker>) -> bool {
+        iter::successors(self.parent.as_ref(), |outer| outer.nesting.parent.as_ref())
+            .any(|outer| Arc::ptr_eq(outer, load))
     }
 }
 
-/// One run of a function's body. The calls that the body makes find it in their context.
-pub(crate) struct Load {
-    pub leader: Arc<Leader>,
+pub(crate) struct Tracker {
+    /// The number of the function whose body runs.
+    pub function: u64,
+    /// That of the call which runs the body.
+    pub nesting: Nesting,
     /// The place in order at which it began. With a lease, that is when the lease was asked for.
     pub began: u64,
-    dependencies: Arc<Dependencies>,
     /// The key that a write replaces. The write may read it without depending on it.
     own_name: Option<Target>,
+    dependencies: Arc<Dependencies>,
+    pass: OnceLock<Arc<Semaphore>>,
     state: Mutex<State>,
 }
 
@@ -97,31 +65,56 @@ struct State {
     /// The addresses of its sources.
     seen: HashSet<usize, FixedState>,
     /// The loads that the body is waiting for.
-    nested: Vec<Weak<Load>>,
+    nested: Vec<Weak<Tracker>>,
+    trusted_until: Option<Time>,
     is_running: bool,
 }
 
-impl Load {
+impl Tracker {
     pub fn new(
-        leader: Arc<Leader>,
+        function: u64,
+        nesting: Nesting,
         began: u64,
-        dependencies: Arc<Dependencies>,
         own_name: Option<Target>,
+        dependencies: Arc<Dependencies>,
     ) -> Arc<Self> {
         dependencies.history.loads.fetch_add(1, SeqCst);
         let state = State {
             node: None,
             seen: HashSet::default(),
             nested: Vec::new(),
+            trusted_until: None,
             is_running: true,
         };
-        Arc::new(Self {
-            leader,
+        let tracker = Arc::new(Self {
+            function,
+            nesting,
             began,
-            dependencies,
             own_name,
+            dependencies,
+            pass: OnceLock::new(),
             state: Mutex::new(state),
-        })
+        });
+        if let Some(dependent) = tracker.nesting.dependent() {
+            dependent.await_nested(&tracker);
+        }
+        tracker
+    }
+
+    /// Lets one inner load at a time run in this load's place under `max_loads`.
+    pub fn pass(&self) -> Arc<Semaphore> {
+        let pass = self.pass.get_or_init(|| Arc::new(Semaphore::new(1)));
+        pass.clone()
+    }
+
+    /// Notes a source that is trusted only until `time`, unless the log is heard again.
+    pub fn trust_until(&self, time: Time) {
+        let earliest = &mut self.state.lock().trusted_until;
+        *earliest = Some(earliest.map_or(time, |other| other.min(time)));
+    }
+
+    pub fn trusted_until(&self) -> Option<Time> {
+        self.state.lock().trusted_until
     }
 
     pub fn is_running(&self) -> bool {
@@ -141,11 +134,9 @@ impl Load {
             return state.add(source);
         }
         let any_name = || vec![self.dependencies.node_of_any_name()];
-        source
-            .name_nodes()
-            .unwrap_or_else(any_name)
-            .iter()
-            .for_each(|name| state.add(name));
+        for name in source.name_nodes().unwrap_or_else(any_name) {
+            state.add(&name);
+        }
         if !source.is_valid(&self.dependencies.trust) {
             state.mark(self.began);
         }
@@ -162,7 +153,7 @@ impl Load {
     }
 
     /// Notes a load that this one will depend on once it ends.
-    pub fn await_nested(&self, load: &Arc<Self>) {
+    fn await_nested(&self, load: &Arc<Self>) {
         let nested = &mut self.state.lock().nested;
         if nested.len() == nested.capacity() {
             nested.retain(|load| load.strong_count() > 0);
@@ -187,7 +178,8 @@ impl Load {
         if mem::take(&mut state.is_running) {
             self.dependencies.history.loads.fetch_sub(1, SeqCst);
         }
-        drop((mem::take(&mut state.seen), mem::take(&mut state.nested)));
+        state.seen = HashSet::default();
+        state.nested = Vec::new();
         state.node.clone()
     }
 }
@@ -200,7 +192,9 @@ impl State {
     }
 
     fn mark(&self, order: u64) {
-        if let Some(node) = self.node.as_ref().filter(|_| self.is_running) {
+        if self.is_running
+            && let Some(node) = &self.node
+        {
             node.mark(order);
         }
     }

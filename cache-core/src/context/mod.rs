@@ -1,7 +1,9 @@
 //! What the code around a call has asked for.
 
+pub(crate) mod bound;
+mod observer;
+
 use std::{
-    any::Any,
     cell::{Cell, RefCell},
     pin::Pin,
     sync::Arc,
@@ -9,11 +11,11 @@ use std::{
     time::Duration,
 };
 
-use super::{bound, observer::Observer};
-use crate::{base::runtime, dependencies::Load};
+pub(crate) use bound::AnyInstance;
+pub use observer::Observed;
+pub(crate) use observer::Observer;
 
-/// An instance, whose type belongs to a layer above.
-pub(crate) type AnyInstance = Arc<dyn Any + Send + Sync>;
+use crate::{base::runtime, dependencies::Tracker};
 
 #[derive(Clone, Default)]
 pub(crate) struct Context {
@@ -21,8 +23,8 @@ pub(crate) struct Context {
     pub is_bypassed: bool,
     /// Inside a `consistent` that L2 could not confirm.
     pub is_unconfirmed: bool,
-    /// The load whose body is running.
-    pub load: Option<Arc<Load>>,
+    /// That of the load whose body is running.
+    pub tracker: Option<Arc<Tracker>>,
     // The rest concern direct calls only, so a load's body starts without them.
     pub is_untracked: bool,
     pub is_refreshing: bool,
@@ -59,10 +61,9 @@ pub(crate) fn is_plain_or_observed() -> bool {
 /// Tells any `observe` around the call that it got a value of this age.
 pub(crate) fn observe_hit(age: Duration) {
     read(|context| {
-        context
-            .observer
-            .iter()
-            .for_each(|observer| observer.note(false, age))
+        if let Some(observer) = &context.observer {
+            observer.note(false, age);
+        }
     });
 }
 
@@ -97,7 +98,7 @@ impl Context {
     /// Makes this the thread's context, and returns the one before.
     pub fn install(self) -> Self {
         let has_more =
-            self.is_bypassed || self.is_unconfirmed || self.load.is_some() || self.is_refreshing;
+            self.is_bypassed || self.is_unconfirmed || self.tracker.is_some() || self.is_refreshing;
         FLAGS.set(
             u8::from(self.instance.is_some()) * HAS_INSTANCE
                 + u8::from(self.observer.is_some()) * IS_OBSERVED
@@ -108,14 +109,16 @@ impl Context {
     }
 
     /// The load that calls are made for. A spawned task may outlive it.
-    pub fn running_load(&self) -> Option<&Arc<Load>> {
-        self.load.as_ref().filter(|load| load.is_running())
+    pub fn running_load(&self) -> Option<&Arc<Tracker>> {
+        self.tracker.as_ref().filter(|tracker| tracker.is_running())
     }
 
-    /// The context of `load`'s body.
-    pub fn enter_load(&mut self, load: &Arc<Load>) {
-        self.load = Some(load.clone());
-        (self.is_untracked, self.is_refreshing, self.observer) = (false, false, None);
+    /// The context of a load's body.
+    pub fn enter_load(&mut self, tracker: &Arc<Tracker>) {
+        self.tracker = Some(tracker.clone());
+        self.is_untracked = false;
+        self.is_refreshing = false;
+        self.observer = None;
     }
 }
 
@@ -142,7 +145,8 @@ impl<C: Fn(&mut Context), F: Future> Future for Scoped<C, F> {
     }
 }
 
-pub(super) struct Restore {
+/// Puts the context back as it was.
+pub(crate) struct Restore {
     before: Context,
     /// An instance that the future enters stays until its guard is dropped.
     keeps_instance: bool,

@@ -3,9 +3,7 @@
 
 use std::{any::Any, borrow::Borrow, hash::BuildHasher, marker::PhantomData, sync::Arc};
 
-use super::{
-    cache::AnyCache, call::Call, context, freshness::Freshness, open::OpenCache, slot::Miss,
-};
+use super::{open::OpenCache, single::Call, waiter::Miss};
 use crate::{
     base::{
         clock::Time,
@@ -14,7 +12,12 @@ use crate::{
         value::view_any,
     },
     config::shape::{Convert, Shape},
+    context,
     l1::{ReadGuard, Shard, Status},
+    load::{
+        AnyCache,
+        freshness::{self, Freshness},
+    },
     stats::Outcome,
 };
 
@@ -63,8 +66,8 @@ impl<K: Key, S: Shape, O: Borrow<OpenCache>> TypedCache<K, S, O> {
     #[cold]
     pub(crate) fn miss(&self, key: K, miss: Option<Box<Miss>>) -> Call<S::Output> {
         let cache = &self.open.borrow().cache;
-        let slot = Miss::slot(miss, cache.config.any_key(key));
-        Call::new(cache, slot, const { Convert::of::<S>() })
+        let key = cache.config.any_key(key);
+        Call::new(cache, key, miss, const { Convert::of::<S>() })
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -84,12 +87,14 @@ impl<K: Key, S: Shape, O: Borrow<OpenCache>> TypedCache<K, S, O> {
         matches: impl Fn(&K) -> bool,
         read: impl FnOnce(&K, &S::Stored) -> T,
     ) -> Result<T, Option<Box<Miss>>> {
-        let (cache, thread) = (&*self.open.borrow().cache, thread::number());
+        let cache = &*self.open.borrow().cache;
+        let thread = thread::number();
         let now = cache.clock.now();
         if let Some(handle) = cache.l1.table.try_handle(hash, thread)
             && let Some(shard) = &*handle
         {
-            let (pairs, mut slots) = (shard.pairs::<K, S::Stored>(), shard.candidates(hash));
+            let pairs = shard.pairs::<K, S::Stored>();
+            let mut slots = shard.candidates(hash);
             let pair = loop {
                 match slots.next() {
                     Some(slot) if matches(&pairs[slot].key) => break &pairs[slot],
@@ -151,11 +156,17 @@ fn consider<'a>(
     let now = cache.clock.now();
     let (shard, slot) = find_usable(cache, hash, matches, now).ok_or(None)?;
     let life = &shard.meta(slot).life;
-    let served = Freshness::of(cache, hash, life, now).served(Outcome::L1Hit);
-    let (outcome, job) = served.map_err(|attempt| Box::new(Miss::Load(attempt)))?;
-    let is_negative = shard.is_negative(slot, &cache.config);
-    cache.counters.request(outcome.unless_negative(is_negative));
-    if let Some(job) = job {
+    let mut attempt = None;
+    let Some(freshness) = freshness::judge(cache, hash, life, Status::Usable, &mut attempt, now)
+    else {
+        return Err(attempt.map(|attempt| Box::new(Miss::Attempt(attempt))));
+    };
+    let outcome = match freshness {
+        Freshness::Fresh => Outcome::L1Hit.unless_negative(shard.is_negative(slot, &cache.config)),
+        Freshness::Stale | Freshness::StandIn => Outcome::StaleHit,
+    };
+    cache.counters.request(outcome);
+    if let Some(job) = freshness::job(cache, hash, life, now) {
         return Err(Some(Box::new(Miss::Job(shard.entry(slot), job))));
     }
     shard.mark_used(slot);

@@ -1,0 +1,189 @@
+//! Single-flight: wait for a flight of the key, or start one.
+
+use std::{cell::Cell, sync::Arc};
+
+use super::waiter::{MOST_FAILURES, Party, Role, State, Waiter, is_recent_enough};
+use crate::{
+    base::{clock::Time, runtime},
+    l1::{Entry, Flight, Purpose, Status},
+    l2::{Address, Budget},
+    load::{Goal, Lead},
+    stats::Outcome,
+};
+
+/// With this many invalidated flights of a key running, callers let one end before they start
+/// another. Under writes that never pause, each write would otherwise cost the origin a load.
+const MOST_INVALIDATED: usize = 2;
+
+/// Answers a new waiter from L1, or has it wait for a flight. Returns that flight if it is new.
+pub(super) fn join(party: &Party, waiter: &mut Waiter, now: Time) -> Option<Lead> {
+    let Party { cache, caller, .. } = party;
+    let location = cache.locate(&waiter.key);
+    (party.audience).depend_on(location.tags.iter().chain(&location.spelling_tag));
+    // A copy, so that the value is not dropped under the lock if L1 has another.
+    let _old = waiter.old.clone();
+    let key = waiter.key.clone();
+    if !caller.uses_cache {
+        return Some(lead(waiter, cache.lead_uncached(key)));
+    }
+    let mut lock = cache.l1.lock(&key);
+    if caller.goal == Goal::Replace {
+        let new = cache.lead(&mut lock, Purpose::Replace, location);
+        return Some(lead(waiter, new));
+    }
+    // Another flight may have stored since the caller looked.
+    if serve_from_l1(party, waiter, now) {
+        return None;
+    }
+    let flights = lock.flights();
+    let mut loads = flights.iter().filter_map(|flight| flight.tracker.get());
+    if loads.any(|load| caller.nesting.is_inside(load)) {
+        return Some(lead(waiter, cache.lead_uncached(key.clone())));
+    }
+    if let Some((flight, role)) = choose(party, waiter, flights, now) {
+        waiter.has_waited_in_vain |= role == Role::Behind;
+        if waiter.has_waited_in_vain {
+            flight.hurry();
+        }
+        if role != Role::Behind {
+            waiter.look_at = look_at(party, waiter, flight, location.address, now);
+        }
+        waiter.count_as(Outcome::Coalesced);
+        waiter.state = State::Waiting(flight.clone(), role);
+        return None;
+    }
+    // An invalidation of the key ends a flight's lease. One of a dependency does not, and nor does
+    // a thread that has given up on the flight.
+    let keeps_lease = |flight: &Arc<Flight>| {
+        !flight.has_ended() && flight.has_read_invalid()
+            || runtime::is_blocking() && cache.is_rival(flight)
+    };
+    let is_hurried = waiter.has_waited_in_vain || flights.iter().any(keeps_lease);
+    let new = cache.lead(&mut lock, Purpose::Call, location);
+    if is_hurried {
+        new.flight.hurry();
+    }
+    Some(lead(waiter, new))
+}
+
+fn lead(waiter: &mut Waiter, mut lead: Lead) -> Lead {
+    waiter.count_as(Outcome::Miss);
+    waiter.state = State::Waiting(lead.flight.clone(), Role::Leader);
+    lead.old = waiter.old.clone();
+    lead.attempt = waiter.attempt.take();
+    lead.tries = waiter.tries;
+    lead
+}
+
+fn serve_from_l1(party: &Party, waiter: &mut Waiter, now: Time) -> bool {
+    let l1 = &party.cache.l1;
+    let status = Cell::new(Status::Dead);
+    let found = l1.find(&waiter.key, |meta| {
+        status.set(l1.status(meta, now));
+        status.get() != Status::Dead
+    });
+    let tier = match waiter.outcome {
+        Some(Outcome::Coalesced) => Outcome::Coalesced,
+        _ => Outcome::L1Hit,
+    };
+    found.is_some_and(|entry| waiter.offer(&party.cache, entry, status.get(), tier))
+}
+
+/// The flight to wait for, if any is worth it.
+fn choose<'a>(
+    party: &Party,
+    waiter: &Waiter,
+    flights: &'a [Arc<Flight>],
+    now: Time,
+) -> Option<(&'a Arc<Flight>, Role)> {
+    let Party { cache, caller, .. } = party;
+    let mut invalidated = 0;
+    let mut newest_invalidated = None;
+    for flight in flights {
+        let is_worth_it = match flight.lasting_failure(now) {
+            Some(failure) => caller.shares(failure),
+            None if flight.has_ended() || flight.is_overtaken() => false,
+            None => {
+                waiter.tries.failures < MOST_FAILURES
+                    && now < caller.gives_up_on(flight, cache, now)
+            }
+        };
+        if !is_worth_it || !flight.purpose.is_shared() {
+            continue;
+        }
+        // A flight that began after the call is right for it, whatever has happened since.
+        if flight.born > caller.began || cache.l1.is_current(flight) {
+            let role = if flight.has_ended() {
+                Role::Latecomer
+            } else {
+                Role::Sharer
+            };
+            return Some((flight, role));
+        }
+        if !flight.has_ended() {
+            invalidated += 1;
+            newest_invalidated = Some((flight, Role::Behind));
+        }
+    }
+    if invalidated >= MOST_INVALIDATED {
+        newest_invalidated
+    } else {
+        None
+    }
+}
+
+/// The waiter's own address, if L2 may have a value there that the flight will not bring it.
+fn look_at(
+    party: &Party,
+    waiter: &Waiter,
+    flight: &Flight,
+    address: Option<Arc<Address>>,
+    now: Time,
+) -> Option<Arc<Address>> {
+    let address = address?;
+    let options = &party.cache.config.options;
+    let has_stand_in =
+        (waiter.old.as_ref()).is_some_and(|old| options.may_stand_in(&old.life, now));
+    let is_other_spelling = (flight.address.as_ref()).is_none_or(|other| other.id != address.id);
+    let keeps_old_value = flight.purpose == Purpose::Refresh || !is_recent_enough(party, flight);
+    let may_miss_one = is_other_spelling || keeps_old_value && options.keeps_old_values();
+    (may_miss_one && !has_stand_in).then_some(address)
+}
+
+/// Reads L2 for the waiters that have somewhere to [look](Waiter::look_at). Gives the place of each
+/// among `waiters`, with the entry that was found.
+pub(super) async fn look_in_l2(
+    party: &Party,
+    waiters: &[Waiter],
+    budget: &mut Budget,
+) -> Vec<(usize, Entry)> {
+    let cache = &party.cache;
+    let mut places = Vec::new();
+    let mut addresses = Vec::new();
+    for (place, waiter) in waiters.iter().enumerate() {
+        if let Some(address) = &waiter.look_at
+            && !cache.invalidator.outbox.covers(address)
+        {
+            places.push(place);
+            addresses.push(address.clone());
+        }
+    }
+    if addresses.is_empty() {
+        return Vec::new();
+    }
+    let all_are_answered = async {
+        for flight in places.iter().filter_map(|&place| waiters[place].flight()) {
+            (flight.until(|| flight.has_ended() && flight.answer().is_some())).await;
+        }
+    };
+    let replies = tokio::select! {
+        biased;
+        replies = cache.remote.read(&addresses, false, budget) => replies,
+        () = all_are_answered => Vec::new(),
+    };
+    let entries = replies.into_iter().map(|found| found?.entry);
+    let found = places.into_iter().zip(entries);
+    found
+        .filter_map(|(place, entry)| Some((place, entry?)))
+        .collect()
+}

@@ -1,0 +1,64 @@
+//! Which functions have called which, so that `max_loads` can tell recursion from a plain chain.
+//!
+//! Waiting for a permit can deadlock only if its holders wait, by some way, for the call that wants
+//! it. The function then leads back to itself. So a load in such a circle has one *pass*, with
+//! which one of the flights that it waits for may load without a permit.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use parking_lot::RwLock;
+use tokio::sync::Notify;
+
+use crate::{dependencies::Tracker, l1::Flight};
+
+/// Functions are known by their numbers.
+#[derive(Default)]
+pub(crate) struct CallGraph {
+    /// Each is a caller and its callee.
+    calls: RwLock<BTreeSet<(u64, u64)>>,
+    grown: Notify,
+}
+
+impl CallGraph {
+    pub fn add(&self, caller: u64, callee: u64) {
+        let call = (caller, callee);
+        if !self.calls.read().contains(&call) {
+            self.calls.write().insert(call);
+            self.grown.notify_waiters();
+        }
+    }
+
+    pub fn remove(&self, function: u64) {
+        let mut calls = self.calls.write();
+        calls.retain(|&(caller, callee)| caller != function && callee != function);
+    }
+
+    /// Gives `parent`'s pass to a flight of `function` that it waits for, once that is free and the
+    /// two functions are known to be in a circle. Otherwise it never returns.
+    pub async fn lend_pass(&self, parent: &Tracker, function: u64, flight: &Arc<Flight>) {
+        loop {
+            let grown = self.grown.notified();
+            if self.leads_to(function, parent.function) {
+                break;
+            }
+            grown.await;
+        }
+        if let Ok(pass) = parent.pass().acquire_owned().await {
+            flight.give_pass(pass);
+        }
+    }
+
+    fn leads_to(&self, first: u64, last: u64) -> bool {
+        let calls = self.calls.read();
+        let mut seen = BTreeSet::from([first]);
+        let mut unvisited = vec![first];
+        while let Some(caller) = unvisited.pop() {
+            for &(_, callee) in calls.range((caller, 0)..=(caller, u64::MAX)) {
+                if seen.insert(callee) {
+                    unvisited.push(callee);
+                }
+            }
+        }
+        seen.contains(&last)
+    }
+}

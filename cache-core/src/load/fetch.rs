@@ -1,0 +1,369 @@
+//! Takes flights as far as their load: through L2, the queue of `max_loads`, and their leases.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::select_all;
+
+use super::{
+    cache::AnyCache,
+    caller::{Caller, Goal},
+    freshness::{self, Freshness},
+    lead::{Job, Lead, Leads, Step},
+    limiter::{Limiter, Permit, until_wanted},
+    run::Load,
+};
+use crate::{
+    base::{
+        clock::{Time, next_in_order},
+        key::AnyKey,
+        runtime::backoff,
+    },
+    l1::{Answer, Ending, Entry, Purpose, Status},
+    l2::Budget,
+    remote::{Claimed, Wanted},
+};
+
+/// A caller needs only a value whose load began after its call did. So it waits for the load that
+/// is running on another instance and for one more. Under writes that never pause, neither is
+/// stored, and the lease would always be taken again before this instance asks.
+const MOST_HOLDERS: u8 = 2;
+const FIRST_POLL: Duration = Duration::from_millis(1);
+const SLOWEST_POLL: Duration = Duration::from_millis(20);
+
+/// The flights that one call has started together. They get one load at most.
+#[derive(Default)]
+pub(crate) struct Fetch {
+    leads: Leads,
+}
+
+impl Fetch {
+    pub fn add(&mut self, cache: &AnyCache, mut lead: Lead) {
+        // An invalidation enters the outbox and then marks flights. A flight is listed and then
+        // looks in the outbox. So whichever comes second sees the other.
+        if let Some(address) = &lead.flight.address
+            && !cache.invalidator.outbox.covers(address)
+        {
+            lead.step = match lead.flight.purpose {
+                Purpose::Call => Step::Read {
+                    must_be_current: false,
+                },
+                Purpose::Refresh => Step::Read {
+                    must_be_current: true,
+                },
+                Purpose::Replace => Step::Claim {
+                    seen: Box::default(),
+                    max_failures: 0,
+                },
+                Purpose::Audit | Purpose::Uncached => Step::Load,
+            };
+        }
+        self.leads.push(lead);
+    }
+
+    /// Starts the flight of a job for the value `served`, unless that has become needless.
+    pub fn add_job(&mut self, cache: &AnyCache, key: &AnyKey, served: Entry, job: Job) {
+        let location = cache.locate(key);
+        let now = cache.clock.now();
+        let mut lock = cache.l1.lock(key);
+        let kept = cache.l1.inspect(key, |meta| {
+            let is_alive = cache.l1.status(meta, now) != Status::Dead;
+            is_alive.then_some(meta.life.loaded_at)
+        });
+        if kept.is_some_and(|loaded_at| loaded_at != Some(served.life.loaded_at)) {
+            return;
+        }
+        let options = &cache.config.options;
+        let mut flights = lock.flights().iter();
+        let (purpose, attempt) = match job {
+            // It may have been invalidated since it was served.
+            Job::Audit if kept.is_none() && options.use_l1 => return,
+            Job::Audit => (Purpose::Audit, None),
+            Job::Refresh(attempt) => {
+                let is_in_hand = flights.any(|flight| {
+                    let stuck_at = flight.active_at() + options.patience(flight.rivals);
+                    let has_failed = flight.lasting_failure(now).is_some();
+                    cache.is_rival(flight) && now < stuck_at
+                        || has_failed && cache.l1.is_current(flight)
+                });
+                if is_in_hand {
+                    return;
+                }
+                (Purpose::Refresh, Some(attempt))
+            }
+        };
+        let mut lead = cache.lead(&mut lock, purpose, location);
+        drop(lock);
+        lead.old = Some(served);
+        lead.attempt = attempt;
+        self.add(cache, lead);
+    }
+
+    pub fn leads(&self) -> &[Lead] {
+        &self.leads
+    }
+
+    /// Whether [`prepare`](Self::prepare) would have nothing to do, as for most misses without L2.
+    pub fn is_ready(&self, cache: &AnyCache, caller: &Caller) -> bool {
+        let is_ready = |lead: &Lead| matches!(lead.step, Step::Load);
+        cache.limiter.is_none() && caller.window_key.is_none() && self.leads.iter().all(is_ready)
+    }
+
+    /// For a fetch that [is ready](Self::is_ready).
+    pub fn into_load(self, cache: &Arc<AnyCache>, caller: &Caller) -> Load {
+        Load::begin(cache, caller, self.leads, None, next_in_order())
+    }
+
+    /// Ends the flights that need no load here, and begins the load of the others.
+    pub async fn prepare(
+        mut self,
+        cache: &Arc<AnyCache>,
+        caller: &Caller,
+        budget: &mut Budget,
+    ) -> Option<Load> {
+        let window = self.window(cache, caller);
+        let mut polls = 0;
+        let (mut permit, mut began) = loop {
+            self.read_l2(cache, budget).await;
+            // The permit comes first, so that no instance waits for a flight that only queues.
+            // One permit serves a whole window, so there it comes last.
+            let mut permit = None;
+            if window.is_none() {
+                permit = self.take_permit(cache, caller).await;
+            }
+            if self.leads.is_empty() {
+                return None;
+            }
+            let asked = next_in_order();
+            tokio::select! {
+                biased;
+                () = self.claim_leases(cache, caller, budget) => {}
+                () = until_wanted(permit.as_ref()) => return None,
+            }
+            if self.any(|step| matches!(step, Step::Load)) {
+                break (permit, asked);
+            }
+            drop(permit);
+            if !self.any(|step| matches!(step, Step::Read { .. })) {
+                let pause = backoff(FIRST_POLL, SLOWEST_POLL, polls);
+                cache.clock.timer(pause).await;
+                polls += 1;
+            }
+            self.show_progress(cache.clock.now());
+        };
+        self.defer_unclaimed();
+
+        let mut is_merged = false;
+        if let Some((key, length)) = window {
+            // The clock's own ticks are longer than a usual window.
+            let timer = cache.clock.timer(length);
+            let others = cache.windows.share(key, &mut self.leads, timer).await;
+            is_merged = !others.is_empty();
+            self.leads.extend(others);
+            permit = self.take_permit(cache, caller).await;
+            // The other calls began after this one asked for its leases.
+            began = next_in_order();
+        }
+        if self.leads.is_empty() {
+            return None;
+        }
+        let mut load = Load::begin(cache, caller, self.leads, permit, began);
+        load.is_merged = is_merged;
+        Some(load)
+    }
+
+    /// The window to share, and its length. A call that has seen a failure loads by itself, since
+    /// another call's key may have been the cause.
+    fn window<'a>(&self, cache: &AnyCache, caller: &'a Caller) -> Option<(&'a AnyKey, Duration)> {
+        let may_merge =
+            |lead: &Lead| lead.flight.purpose == Purpose::Call && lead.tries.failures == 0;
+        if !self.leads.iter().all(may_merge) || cache.clock.now() >= caller.waits_until {
+            return None;
+        }
+        caller.window_key.as_ref().zip(cache.config.options.window)
+    }
+
+    async fn read_l2(&mut self, cache: &AnyCache, budget: &mut Budget) {
+        let mut addresses = Vec::new();
+        let mut any_must_be_current = false;
+        for lead in &self.leads {
+            if let Step::Read { must_be_current } = lead.step {
+                addresses.extend(lead.flight.address.clone());
+                any_must_be_current |= must_be_current;
+            }
+        }
+        if addresses.is_empty() {
+            return;
+        }
+        let replies = cache.remote.read(&addresses, any_must_be_current, budget);
+        let replies = replies.await;
+        let is_reading = |lead: &&mut Lead| matches!(lead.step, Step::Read { .. });
+        for (lead, reply) in self.leads.iter_mut().filter(is_reading).zip(replies) {
+            let Some(found) = reply else {
+                lead.step = Step::Load;
+                continue;
+            };
+            if found.entry.is_some_and(|entry| accept(cache, lead, entry)) {
+                continue;
+            }
+            lead.step = Step::Claim {
+                seen: Box::new(found.seen),
+                max_failures: u32::MAX,
+            };
+        }
+        self.leads.retain(|lead| !lead.flight.has_ended());
+    }
+
+    /// A job that finds no room is dropped, and so is a flight that another overtakes in the queue.
+    async fn take_permit(&mut self, cache: &AnyCache, caller: &Caller) -> Option<Permit> {
+        let limiter = cache.limiter.as_ref()?;
+        if self.leads.is_empty() || !caller.needs_permit {
+            return None;
+        }
+        if caller.goal == Goal::Job {
+            let permit = limiter.spare(cache.config.options.takeover_after);
+            if permit.is_none() {
+                self.leads.clear();
+            }
+            return permit;
+        }
+        let permit = self.queue(cache, limiter).await;
+        // Loading such a key would spend room at the origin on a value that can't be stored.
+        self.leads.retain(|lead| !lead.flight.is_overtaken());
+        permit
+    }
+
+    /// `None` if one of the flights was given a pass instead.
+    async fn queue(&self, cache: &AnyCache, limiter: &Arc<Limiter>) -> Option<Permit> {
+        let options = &cache.config.options;
+        let passes = self.leads.iter().map(|lead| {
+            let flight = &lead.flight;
+            Box::pin(flight.until(|| flight.has_pass()))
+        });
+        // A flight that only queues is not stuck. Taking it over would add to an origin's overload.
+        let show_life = async {
+            loop {
+                self.show_progress(cache.clock.now());
+                let pause = (options.patience(0) / 2).max(Duration::from_millis(1));
+                cache.clock.sleep(pause).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = select_all(passes) => None,
+            permit = limiter.acquire(options.takeover_after) => Some(permit),
+            never = show_life => never,
+        }
+    }
+
+    async fn claim_leases(&mut self, cache: &AnyCache, caller: &Caller, budget: &mut Budget) {
+        let may_wait = cache.clock.now() < caller.waits_until;
+        let mut wanted = Vec::new();
+        for lead in &self.leads {
+            if let Step::Claim { seen, max_failures } = &lead.step
+                && let Some(address) = &lead.flight.address
+            {
+                let waits = may_wait && waits_for_holders(lead);
+                wanted.push(Wanted {
+                    address,
+                    seen,
+                    max_failures: if waits { *max_failures } else { 0 },
+                    seize: lead.flight.purpose == Purpose::Replace,
+                });
+            }
+        }
+        if wanted.is_empty() {
+            return;
+        }
+        let replies = cache.remote.claim(&wanted, budget).await;
+        let is_claiming = |lead: &&mut Lead| matches!(lead.step, Step::Claim { .. });
+        for (lead, reply) in self.leads.iter_mut().filter(is_claiming).zip(replies) {
+            match reply {
+                Claimed::Busy { failures, holder } => {
+                    lead.tries.holders.note(holder);
+                    if let Step::Claim { max_failures, .. } = &mut lead.step {
+                        *max_failures = (*max_failures).min(failures.saturating_add(1));
+                    }
+                }
+                Claimed::Changed => {
+                    lead.has_waited = true;
+                    lead.step = Step::Read {
+                        must_be_current: true,
+                    };
+                }
+                Claimed::Granted(lease) => {
+                    lead.lease = Some(Box::new(lease));
+                    lead.step = Step::Load;
+                }
+                Claimed::Unanswered => lead.step = Step::Load,
+            }
+        }
+    }
+
+    /// Ends the flights that are not to be loaded now, so that their waiters need not wait for the
+    /// load of other keys.
+    fn defer_unclaimed(&mut self) {
+        self.leads.retain(|lead| {
+            let is_claimed = matches!(lead.step, Step::Load);
+            if !is_claimed {
+                lead.end(Ending::Deferred(lead.tries.holders));
+            }
+            is_claimed
+        });
+    }
+
+    fn any(&self, test: impl Fn(&Step) -> bool) -> bool {
+        self.leads.iter().any(|lead| test(&lead.step))
+    }
+
+    fn show_progress(&self, now: Time) {
+        for lead in &self.leads {
+            lead.flight.show_progress(now);
+        }
+    }
+}
+
+fn waits_for_holders(lead: &Lead) -> bool {
+    let tries = &lead.tries;
+    tries.failures == 0 && tries.holders.count <= MOST_HOLDERS && !lead.flight.is_hurried()
+}
+
+/// Ends the flight with a valid entry from L2, if that is fresh enough. Returns whether it was.
+fn accept(cache: &AnyCache, lead: &mut Lead, entry: Entry) -> bool {
+    let flight = &lead.flight;
+    let hash = flight.key.hash;
+    let now = cache.clock.now();
+    let is_refresh = flight.purpose == Purpose::Refresh;
+    if is_refresh
+        && !lead
+            .old
+            .as_ref()
+            .is_some_and(|old| is_newer(&entry, old, now))
+    {
+        return false;
+    }
+    let attempt = &mut lead.attempt;
+    match freshness::judge(cache, hash, &entry.life, Status::Usable, attempt, now) {
+        Some(Freshness::Fresh) if attempt.take().is_some() => cache.backoff.forget(hash),
+        Some(_) => {}
+        None => {
+            flight.set_old(entry.clone());
+            lead.old = Some(entry);
+            return false;
+        }
+    }
+    cache.keep_found(flight, &entry, now);
+    flight.set_answer(Answer {
+        has_waited: lead.has_waited || lead.tries.holders.count > 0,
+        ..entry.into()
+    });
+    lead.end(Ending::Over);
+    true
+}
+
+/// Whether a refresh of `old` may take `entry` instead of loading.
+fn is_newer(entry: &Entry, old: &Entry, now: Time) -> bool {
+    if now >= entry.life.fresh_until {
+        return false;
+    }
+    now >= old.life.fresh_until || entry.life.loaded_at > old.known_good.max(old.life.loaded_at)
+}
