@@ -92,10 +92,10 @@ impl Builder {
     /// Logs in with the user and the password that `provider` gives, for credentials that expire.
     /// The URL must have no login of its own. An empty user is the default one.
     ///
-    /// It is called on the cache's own thread for each new connection, which is every few seconds.
-    /// So it must not block, and should reuse a token while that is valid. Its error is logged, and
-    /// counts as Redis being unreachable. A call may take up to a minute. While it takes over half
-    /// a second, new connections use the answer before it.
+    /// It is called on a thread of the cache's for each new connection, which is every few seconds.
+    /// So it should reuse a token while that is valid. Its error is logged, and counts as Redis
+    /// being unreachable. A call may take up to a minute. While it takes over half a second, new
+    /// connections use the answer before it.
     ///
     /// ```no_run
     /// # async fn current_token() -> std::io::Result<String> { Ok(String::new()) }

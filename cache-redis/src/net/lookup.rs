@@ -68,7 +68,11 @@ impl<T: Clone + Send + Sync + 'static> Lookup<T> {
         }
         let (sender, question) = watch::channel(None);
         let provider = Arc::clone(&self.provider);
-        background().spawn(async move { sender.send(Some(ask(provider).await)) });
+        // A provider may be the user's code, so it must not run on the thread that follows the log.
+        background().spawn_blocking(move || {
+            let answer = background().block_on(ask(provider));
+            sender.send_replace(Some(answer));
+        });
         state.latest = Some(question.clone());
         (question, state.earlier.clone())
     }

@@ -2,12 +2,12 @@
 
 use std::{
     collections::HashSet,
-    env, io,
+    env, future, io,
     net::TcpStream,
     process::{Child, Command, Stdio},
     sync::{
         Arc,
-        atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst},
     },
     time::{Duration, Instant},
 };
@@ -230,6 +230,33 @@ async fn a_slow_provider_of_credentials_works() {
     let app = App::start(builder, &Db::default()).await;
     server.run(&["CLIENT", "KILL", "USER", "cache"]);
     app.recovers().await;
+}
+
+#[tokio::test]
+async fn a_provider_that_blocks_its_thread_does_not_hold_up_the_log() {
+    let server = Server::with("user cache on >secret ~* +@all");
+    let db = Db::default();
+    let must_block = Arc::new(AtomicBool::new(false));
+    let is_blocked = Arc::new(AtomicBool::new(false));
+    let provider = {
+        let must_block = Arc::clone(&must_block);
+        let is_blocked = Arc::clone(&is_blocked);
+        move || {
+            is_blocked.store(must_block.load(SeqCst), SeqCst);
+            wait_until("the provider may go on", || !must_block.load(SeqCst));
+            future::ready(io::Result::Ok(("cache".into(), "secret".into())))
+        }
+    };
+    let builder = Builder::new(server.url(), "shop").time_budget(AMPLE);
+    let reader = App::start(builder.credentials(provider), &db).await;
+    let writer = App::start(patient(&server.url()), &db).await;
+
+    must_block.store(true, SeqCst);
+    eventually("it is asked again", async || is_blocked.load(SeqCst)).await;
+    let heard = tokio::time::timeout(AMPLE, writer.is_heard_by(&reader)).await;
+    let was_connected = reader.is_healthy();
+    must_block.store(false, SeqCst);
+    assert!(heard.is_ok() && was_connected);
 }
 
 /// As on Memorystore, when its IAM backend is overloaded.
