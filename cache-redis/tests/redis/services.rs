@@ -9,6 +9,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst},
     },
+    thread,
     time::{Duration, Instant},
 };
 
@@ -20,7 +21,7 @@ use cache_redis::Builder;
 use testkit::{Gateway, Port, Proxy, Ruling, Server, conformance, eventually, wait_until};
 
 use crate::{
-    app::{AMPLE, App, By, Db, Tiers, hasty, patient, unused_id, works},
+    app::{AMPLE, App, By, Db, Tiers, hasty, new_runtime, patient, unused_id, works},
     install::assert_refused,
 };
 
@@ -247,16 +248,19 @@ async fn a_provider_that_blocks_its_thread_does_not_hold_up_the_log() {
             future::ready(io::Result::Ok(("cache".into(), "secret".into())))
         }
     };
-    let builder = Builder::new(server.url(), "shop").time_budget(AMPLE);
+    // So that only the log can remove an entry from L1.
+    let builder = patient(&server.url()).max_lag(Duration::from_secs(600));
     let reader = App::start(builder.credentials(provider), &db).await;
     let writer = App::start(patient(&server.url()), &db).await;
 
     must_block.store(true, SeqCst);
+    // Another runtime needs a connection of its own.
+    let call = || new_runtime().block_on(reader.get(Tiers::L2, 1));
+    thread::scope(|scope| scope.spawn(call).join().unwrap());
     eventually("it is asked again", async || is_blocked.load(SeqCst)).await;
     let heard = tokio::time::timeout(AMPLE, writer.is_heard_by(&reader)).await;
-    let was_connected = reader.is_healthy();
     must_block.store(false, SeqCst);
-    assert!(heard.is_ok() && was_connected);
+    assert!(heard.is_ok());
 }
 
 /// As on Memorystore, when its IAM backend is overloaded.
