@@ -96,13 +96,13 @@ fn the_estimate_of_an_entry_is_near_its_heap() {
 fn a_cache_gives_its_memory_back_when_its_entries_expire() {
     let instance = Instance::for_test();
     let _entered = instance.enter();
-    let cache = Builder::new("spike", Duration::from_secs(1));
+    let cache = Builder::new("spike", Duration::from_secs(600));
     let cache = cache.build().unwrap();
     let left = measure(|| {
         for id in 0..20_000 {
             cache.get_or_load(&id, async || id).now_or_never();
         }
-        instance.advance(Duration::from_secs(1));
+        instance.advance(Duration::from_secs(600));
     });
     assert!(
         left.bytes_max > 1_000_000 && left.bytes_current < 50_000,
