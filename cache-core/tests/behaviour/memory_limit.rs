@@ -245,7 +245,8 @@ fn sharing_that_serde_gives_no_sign_of_is_followed_only_up_to_the_limit() {
     fn nested() -> Nested {
         let mut nested = Nested(Vec::new());
         for _ in 0..100 {
-            nested = Nested(vec![Arc::new(nested); 2]);
+            let child = Arc::new(nested);
+            nested = Nested(vec![child; 2]);
         }
         nested
     }

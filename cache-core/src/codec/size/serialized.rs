@@ -278,6 +278,12 @@ impl<'a> Serializer for &'a mut Walk {
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> InPlace {
         let layout = Layout::named(type_name::<I>()).unwrap_or(Layout::List);
         let mut parts = self.open(Some(layout), 0)?;
+        if typeid::of::<I::Item>() == typeid::of::<&u8>() {
+            // A buffer may be large, and need not be read.
+            parts.count = items.into_iter().count();
+            parts.bytes = 1;
+            return parts.close();
+        }
         for item in items {
             parts.item(&item)?;
         }

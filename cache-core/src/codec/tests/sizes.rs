@@ -76,7 +76,8 @@ fn a_value_that_doubles_with_each_level_is_too_large() {
 
     let mut tree = Tree(Vec::new());
     for _ in 0..60 {
-        tree = Tree(vec![Arc::new(tree); 2]);
+        let child = Arc::new(tree);
+        tree = Tree(vec![child; 2]);
     }
     let encoded = ValueCodec::of::<Tree>().encode(&tree, &mut Vec::new(), 10_000);
     assert_eq!(encoded, Err(Refusal::TooLarge));
