@@ -205,7 +205,8 @@ impl L1 {
     }
 
     pub fn stats(&self) -> Stats {
-        Stats::of(&self.counters, self.table.entries(), self.table.bytes())
+        self.counters
+            .stats(self.table.entries(), self.table.bytes())
     }
 
     pub fn publish_metrics(&self) {

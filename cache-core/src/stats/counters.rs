@@ -1,4 +1,4 @@
-//! Counting, as it happens. Totals reach `metrics` later, off the hot path.
+//! The counts of one cache, kept as things happen. Totals reach `metrics` later, off the hot path.
 
 use std::{
     fmt::Display,
@@ -7,13 +7,14 @@ use std::{
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     thread::available_parallelism,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 
 use super::{
-    metrics::{INVALIDATION_LAG, L2_DURATION, LOAD_DURATION},
+    metrics::{L2_DURATION, LOAD_DURATION, OF_CACHE},
+    report::Stats,
     series::{Published, Timing},
     staleness::Audits,
 };
@@ -69,13 +70,13 @@ pub(crate) struct Counters {
     shared: Requests,
     /// By [`Counter`]. Boxed, so that misses write far from what hits read.
     others: Box<[AtomicU64; Counter::Evictions as usize + 1]>,
-    pub(super) name: Arc<str>,
+    name: Arc<str>,
     /// Calls that wait for a `max_loads` permit now.
     pub queued: AtomicU64,
     pub audits: Mutex<Audits>,
     load_duration: Timing,
     l2_durations: [(&'static str, Timing); 3],
-    pub(super) published: Mutex<Published>,
+    published: Mutex<Published>,
 }
 
 impl Counters {
@@ -147,39 +148,45 @@ impl Counters {
             timing.record(&L2_DURATION, cache, Some(("operation", name)), took);
         }
     }
-}
 
-/// The counts of an instance as a whole.
-#[derive(Default)]
-pub(crate) struct InstanceCounters {
-    pub(super) sent: AtomicU64,
-    pub(super) received: AtomicU64,
-    pub(super) collapsed: AtomicU64,
-    /// Times that L1 was emptied because messages of the log may have been missed.
-    pub gaps: AtomicU64,
-    /// Writes of silent instances that this one has invalidated for.
-    pub orphaned_writes: AtomicU64,
-    /// Uses of `consistent` that L2 did not confirm.
-    pub unconfirmed: AtomicU64,
-    pub memory_limit: AtomicU64,
-    lag: Timing,
-    pub(super) published: Mutex<Published>,
-}
-
-impl InstanceCounters {
-    pub fn sent(&self, invalidations: usize) {
-        self.sent.fetch_add(invalidations as u64, Relaxed);
+    /// `entries` and `bytes` are what L1 holds.
+    pub fn stats(&self, entries: u64, bytes: u64) -> Stats {
+        Stats {
+            l1_hits: self.requests(Outcome::L1Hit),
+            l2_hits: self.requests(Outcome::L2Hit),
+            stale_hits: self.requests(Outcome::StaleHit),
+            negative_hits: self.requests(Outcome::NegativeHit),
+            coalesced: self.requests(Outcome::Coalesced),
+            misses: self.requests(Outcome::Miss),
+            loads: self.get(Counter::Loads),
+            load_errors: self.get(Counter::LoadErrors),
+            timeouts: self.get(Counter::Timeouts),
+            soft_timeouts: self.get(Counter::SoftTimeouts),
+            shared_errors: self.get(Counter::SharedErrors),
+            refreshes: self.get(Counter::Refreshes),
+            evictions: self.get(Counter::Evictions),
+            entries,
+            bytes,
+            queued: self.queued.load(Relaxed),
+            l2_errors: self.get(Counter::L2Errors),
+            l2_refused: self.get(Counter::L2Refused),
+            staleness: self.audits.lock().staleness(),
+            name: self.name.clone(),
+        }
     }
 
-    /// Counts and logs that invalidations were replaced by one of the whole namespace.
-    pub fn collapsed(&self, reason: &str) {
-        self.collapsed.fetch_add(1, Relaxed);
-        tracing::warn!("{reason}, so every entry will be invalidated in their place");
+    /// Hands [`stats`](Self::stats) to the exporters.
+    pub fn publish(&self, entries: u64, bytes: u64) {
+        // Locked before the totals are read, so that an older reading can't follow a newer one.
+        let mut published = self.published.lock();
+        let owner = Some(("cache", &self.name));
+        published.update(&OF_CACHE, &self.stats(entries, bytes), owner);
     }
+}
 
-    pub fn received(&self, sent_at: SystemTime) {
-        self.received.fetch_add(1, Relaxed);
-        let lag = sent_at.elapsed().unwrap_or_default();
-        self.lag.record(&INVALIDATION_LAG, None, None, lag);
+/// A cache that is dropped hands over its last counts.
+impl Drop for Counters {
+    fn drop(&mut self) {
+        self.publish(0, 0);
     }
 }

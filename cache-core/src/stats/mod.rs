@@ -2,15 +2,16 @@
 
 mod counters;
 mod exporters;
+mod instance;
 mod metrics;
 mod report;
 mod series;
 mod staleness;
 
-pub(crate) use counters::{Counter, Counters, InstanceCounters, Outcome};
+pub(crate) use counters::{Counter, Counters, Outcome};
 #[cfg(feature = "opentelemetry")]
 pub use exporters::otel::export_to_opentelemetry;
-pub(crate) use metrics::InstanceStats;
+pub(crate) use instance::{InstanceCounters, InstanceStats};
 pub use report::{Report, Stats};
 pub(crate) use series::{Published, Series};
 pub use staleness::{Staleness, TooFewSamples};

@@ -1,13 +1,8 @@
-use std::{
-    fmt,
-    ops::Deref,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+//! The statistics that a program reads.
 
-use super::{
-    counters::{Counter, Counters, Outcome},
-    staleness::Staleness,
-};
+use std::{fmt, ops::Deref, sync::Arc};
+
+use super::staleness::Staleness;
 
 /// The counters of one cache on one instance, since it was first used.
 ///
@@ -59,31 +54,6 @@ pub struct Stats {
 }
 
 impl Stats {
-    pub(crate) fn of(counters: &Counters, entries: u64, bytes: u64) -> Self {
-        Self {
-            l1_hits: counters.requests(Outcome::L1Hit),
-            l2_hits: counters.requests(Outcome::L2Hit),
-            stale_hits: counters.requests(Outcome::StaleHit),
-            negative_hits: counters.requests(Outcome::NegativeHit),
-            coalesced: counters.requests(Outcome::Coalesced),
-            misses: counters.requests(Outcome::Miss),
-            loads: counters.get(Counter::Loads),
-            load_errors: counters.get(Counter::LoadErrors),
-            timeouts: counters.get(Counter::Timeouts),
-            soft_timeouts: counters.get(Counter::SoftTimeouts),
-            shared_errors: counters.get(Counter::SharedErrors),
-            refreshes: counters.get(Counter::Refreshes),
-            evictions: counters.get(Counter::Evictions),
-            entries,
-            bytes,
-            queued: counters.queued.load(Relaxed),
-            l2_errors: counters.get(Counter::L2Errors),
-            l2_refused: counters.get(Counter::L2Refused),
-            staleness: counters.audits.lock().staleness(),
-            name: counters.name.clone(),
-        }
-    }
-
     /// Calls that were answered from either tier.
     pub fn hits(&self) -> u64 {
         self.l1_hits + self.l2_hits + self.stale_hits + self.negative_hits

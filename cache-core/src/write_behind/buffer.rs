@@ -10,7 +10,7 @@ use std::{
 
 use tokio::sync::{Mutex, Notify, RwLock};
 
-use super::{builder::Plan, memory::InMemory, tally::Tally};
+use super::{memory::InMemory, place::Place, plan::Plan, tally::Tally};
 use crate::{
     api::Instance, base::error::Error, base::error::Kind, base::key::bounded, l2::Journal,
 };
@@ -29,13 +29,6 @@ pub(super) struct Buffer<K, U> {
     memory: InMemory,
     durable: OnceLock<Arc<dyn Journal>>,
     appended: AtomicUsize,
-}
-
-/// Where updates wait. A buffer that was started before Redis was installed has some in each.
-#[derive(Clone, Copy)]
-pub(super) enum Place {
-    Memory,
-    Durable,
 }
 
 impl<K, U> Buffer<K, U> {

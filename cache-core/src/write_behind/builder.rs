@@ -1,50 +1,34 @@
+//! Describing a buffer, and starting it.
+
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::FutureExt;
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::sync::oneshot;
 
-use super::{
-    WriteBehind,
-    buffer::Buffer,
-    updates::{Merge, Updates},
-};
+use super::{buffer::Buffer, handle::WriteBehind, plan::Plan, updates::Updates};
 use crate::{
-    api::Cache, api::Instance, base::error::Cause, base::error::Error, base::key::Key,
-    base::runtime, invalidate::Invalidation,
+    api::{Cache, Instance},
+    base::{error::Error, key::Key},
 };
 
-type Sink<K, U> =
-    Box<dyn Fn(Updates<K, U>) -> BoxFuture<'static, Result<(), Box<Cause>>> + Send + Sync>;
-type AddTargets<K> = Box<dyn Fn(&K, &mut Invalidation) + Send + Sync>;
-
-pub(super) struct Plan<K, U> {
-    pub name: String,
-    pub merge: Merge<U>,
-    pub sink: Sink<K, U>,
-    pub invalidates: Vec<AddTargets<K>>,
-    pub batch_size: usize,
-    pub max_delay: Duration,
-    pub capacity: usize,
-    pub sink_timeout: Duration,
-}
-
-/// The settings of a [`WriteBehind`].
-#[must_use]
-pub struct WriteBehindBuilder<K, U>(Plan<K, U>);
-
-impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehindBuilder<K, U> {
-    pub(super) fn new<F, E>(
-        name: String,
+impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehind<K, U> {
+    /// Starts describing a buffer.
+    ///
+    /// `merge` folds a later update into an earlier one for the same key. `sink` writes a batch to
+    /// the origin. If it fails, panics or times out, the batch stays and is offered again, with backoff, until
+    /// it succeeds; later updates wait behind it. The buffer logs that the sink failed, but not its
+    /// error, which may hold keys and values: log that in the sink.
+    pub fn builder<F, E>(
+        name: impl Into<String>,
         merge: impl Fn(&mut U, U) + Send + Sync + 'static,
         sink: impl Fn(Updates<K, U>) -> F + Send + Sync + 'static,
-    ) -> Self
+    ) -> WriteBehindBuilder<K, U>
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
-        E: Into<Box<Cause>>,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        Self(Plan {
-            name,
+        WriteBehindBuilder(Plan {
+            name: name.into(),
             merge: Arc::new(merge),
             sink: Box::new(move |updates| {
                 sink(updates)
@@ -58,7 +42,13 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehindBuilde
             sink_timeout: Duration::from_secs(30),
         })
     }
+}
 
+/// The settings of a [`WriteBehind`].
+#[must_use]
+pub struct WriteBehindBuilder<K, U>(Plan<K, U>);
+
+impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehindBuilder<K, U> {
     /// A batch is delivered once this many updates wait, counted before merging. Default: 10,000.
     pub fn batch_size(mut self, updates: usize) -> Self {
         self.0.batch_size = updates;
@@ -128,13 +118,7 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehindBuilde
                 "write-behind buffer `{name}`: {fault}"
             )));
         }
-        let buffer = Arc::new(Buffer::new(self.0, Instance::current()));
-        let (alive, dropped) = oneshot::channel();
-        runtime::for_user_code().spawn(buffer.clone().work(dropped));
-        Ok(WriteBehind {
-            buffer,
-            alive: Arc::new(alive),
-        })
+        Ok(WriteBehind::start(Buffer::new(self.0, Instance::current())))
     }
 }
 

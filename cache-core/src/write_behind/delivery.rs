@@ -5,11 +5,7 @@ use std::{convert::Infallible, panic::AssertUnwindSafe, time::Duration};
 use futures_util::FutureExt;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{
-    buffer::{Buffer, Place},
-    record,
-    updates::Updates,
-};
+use super::{buffer::Buffer, place::Place, record, updates::Updates};
 use crate::{
     base::error::Error,
     base::error::Kind,

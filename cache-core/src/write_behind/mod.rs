@@ -3,146 +3,15 @@
 mod buffer;
 mod builder;
 mod delivery;
+mod handle;
 mod memory;
+mod place;
+mod plan;
 mod record;
 mod tally;
 mod updates;
 mod worker;
 
-use std::{fmt, sync::Arc, time::Duration};
-
-use buffer::Buffer;
 pub use builder::WriteBehindBuilder;
-use serde::{Serialize, de::DeserializeOwned};
-use tokio::sync::oneshot;
+pub use handle::WriteBehind;
 pub use updates::Updates;
-
-use crate::{base::error::Error, base::error::Kind, base::key::Key, base::runtime};
-
-/// A buffer in front of frequent small writes, such as view counts.
-///
-/// With Redis installed, an update is acknowledged once it is in a Redis Stream, and any instance
-/// with a buffer of the same name may deliver it. Without Redis it waits in memory and is lost with
-/// the process. Either way updates reach the sink in order and at least once; [`Updates`] shows how
-/// to apply each exactly once.
-///
-/// ```
-/// use cache_core::{Updates, WriteBehind};
-///
-/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
-/// let add = |total: &mut u64, more: u64| *total += more;
-/// let views = WriteBehind::builder("views", add, |updates: Updates<String, u64>| async move {
-///     for (page, views) in updates.merged() {
-///         println!("UPDATE pages SET views = views + {views} WHERE path = {page:?}");
-///     }
-///     anyhow::Ok(())
-/// })
-/// .invalidate_tags(|page| vec![format!("page:{page}")])
-/// .start()?;
-///
-/// views.write("/home".to_owned(), 1).await?;
-/// views.close().await?;
-/// # Ok(()) }
-/// ```
-///
-/// # Changing the types
-///
-/// A deploy may add a field that has a default. For any other change, give the buffer a new name and
-/// let the old one drain. A build never skips an update that it can't read in full: it logs an error,
-/// and that update and all later ones wait for a build that can. To give one up, find it with
-/// `XRANGE <journal> - + COUNT 1` and remove it with `XDEL`.
-pub struct WriteBehind<K, U> {
-    buffer: Arc<Buffer<K, U>>,
-    /// The worker delivers what is left and stops when the last clone is gone.
-    alive: Arc<oneshot::Sender<()>>,
-}
-
-impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehind<K, U> {
-    /// Starts describing a buffer.
-    ///
-    /// `merge` folds a later update into an earlier one for the same key. `sink` writes a batch to
-    /// the origin. If it fails, panics or times out, the batch stays and is offered again, with backoff, until
-    /// it succeeds; later updates wait behind it. The buffer logs that the sink failed, but not its
-    /// error, which may hold keys and values: log that in the sink.
-    pub fn builder<F, E>(
-        name: impl Into<String>,
-        merge: impl Fn(&mut U, U) + Send + Sync + 'static,
-        sink: impl Fn(Updates<K, U>) -> F + Send + Sync + 'static,
-    ) -> WriteBehindBuilder<K, U>
-    where
-        F: Future<Output = Result<(), E>> + Send + 'static,
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
-    {
-        WriteBehindBuilder::new(name.into(), merge, sink)
-    }
-
-    /// Adds an update, and waits for room if the buffer is full.
-    ///
-    /// # Errors
-    ///
-    /// If the buffer is closed, the update does not survive serialisation or is over 1 MiB, or Redis
-    /// did not acknowledge. In the last case, as when this future is dropped, it may be applied all
-    /// the same.
-    pub async fn write(&self, key: K, update: U) -> Result<(), Error> {
-        let update = record::encode(&(key, update))?;
-        let mut tries = 0;
-        while !self.buffer.append(&update).await? {
-            let (first, longest) = (Duration::from_millis(1), Duration::from_millis(100));
-            runtime::sleep(runtime::backoff(first, longest, tries)).await;
-            tries = tries.saturating_add(1);
-        }
-        Ok(())
-    }
-
-    /// Like [`write`](Self::write), but does not wait for room.
-    ///
-    /// # Errors
-    ///
-    /// Also if the buffer is [full](Error::is_full).
-    pub async fn try_write(&self, key: K, update: U) -> Result<(), Error> {
-        let update = record::encode(&(key, update))?;
-        let full = || self.buffer.error(Kind::Full, "it is full");
-        self.buffer
-            .append(&update)
-            .await?
-            .then_some(())
-            .ok_or_else(full)
-    }
-
-    /// Delivers every update acknowledged so far, and invalidates what they change.
-    ///
-    /// # Errors
-    ///
-    /// If the sink or Redis fails five times in a row. The updates stay, and retries go on.
-    pub async fn flush(&self) -> Result<(), Error> {
-        self.buffer.flush().await
-    }
-
-    /// Refuses further writes, through every clone, and flushes. Call it before the process exits,
-    /// and then [`flush`](crate::flush), for invalidations that Redis has yet to acknowledge.
-    ///
-    /// # Errors
-    ///
-    /// As [`flush`](Self::flush). It can be called again.
-    pub async fn close(&self) -> Result<(), Error> {
-        *self.buffer.is_closed.write().await = true;
-        self.flush().await
-    }
-}
-
-impl<K, U> Clone for WriteBehind<K, U> {
-    fn clone(&self) -> Self {
-        Self {
-            buffer: self.buffer.clone(),
-            alive: self.alive.clone(),
-        }
-    }
-}
-
-impl<K, U> fmt::Debug for WriteBehind<K, U> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WriteBehind")
-            .field("name", &self.buffer.plan.name)
-            .finish_non_exhaustive()
-    }
-}

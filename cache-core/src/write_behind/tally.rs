@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use metrics::Unit;
 use parking_lot::Mutex;
 
-use super::buffer::Place;
+use super::place::Place;
 use crate::stats::{Published, Series};
 
 #[derive(Default)]
