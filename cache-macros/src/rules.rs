@@ -106,7 +106,9 @@ fn out_of_range<'a>(given: &dyn Fn(&str) -> Given<'a>) -> Option<(&'static str, 
             "is a share of the hits, from 0 to 1",
         ),
         (
-            (number("window").zip(number("timeout"))).is_some_and(|(wait, limit)| wait >= limit),
+            number("window")
+                .zip(number("timeout"))
+                .is_some_and(|(wait, limit)| wait >= limit),
             "window",
             "must be shorter than `timeout`",
         ),
@@ -116,6 +118,10 @@ fn out_of_range<'a>(given: &dyn Fn(&str) -> Given<'a>) -> Option<(&'static str, 
             "can be `never` only with `tiers = l1`, since every entry in Redis expires",
         ),
     ];
-    let (_, option, demand) = positive.into_iter().chain(others).find(|rule| rule.0)?;
-    Some((option, format!("`{option}` {demand}")))
+    for (is_broken, option, demand) in positive.into_iter().chain(others) {
+        if is_broken {
+            return Some((option, format!("`{option}` {demand}")));
+        }
+    }
+    None
 }

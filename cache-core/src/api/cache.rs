@@ -150,11 +150,8 @@ impl<K: Key, R: 'static> Cache<K, R> {
     /// As [`invalidate`](Self::invalidate).
     pub async fn invalidate_all(&self) -> Result<Reach, Error> {
         let target = self.cache.name.clone();
-        self.cache
-            .invalidator
-            .invalidate(Invalidation::from_iter([target]))
-            .send()
-            .await
+        let invalidation = Invalidation::from_iter([target]);
+        self.cache.invalidator.invalidate(invalidation).send().await
     }
 
     /// Awaits `write`, which changes the origin and returns the key's new value, and caches that.

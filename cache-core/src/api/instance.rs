@@ -212,17 +212,24 @@ impl Instance {
 
     /// This instance's cache for a `#[cached]` function.
     pub(crate) fn open(&self, config: &Arc<Config>, types: &Types) -> OpenCache {
-        let (caches, address) = (&self.0.caches, Arc::as_ptr(config).addr());
+        let caches = &self.0.caches;
+        let address = Arc::as_ptr(config).addr();
         if let Some(known) = caches.read().get(&address) {
             return known.clone();
         }
-        let make = |config| OpenCache::new(config, types, self.services().clone());
-        let make_broken = |error: Error| {
-            let broken = Config::clone(config).broken(&error.to_string());
-            make(broken.into()).expect("a broken cache claims no name")
+        let open = |config| OpenCache::new(config, types, self.services().clone());
+        let open_or_broken = || match open(config.clone()) {
+            Ok(cache) => cache,
+            Err(error) => {
+                let broken = Config::clone(config).broken(&error.to_string());
+                open(broken.into()).expect("a broken cache claims no name")
+            }
         };
-        let make = || make(config.clone()).unwrap_or_else(make_broken);
-        caches.write().entry(address).or_insert_with(make).clone()
+        caches
+            .write()
+            .entry(address)
+            .or_insert_with(open_or_broken)
+            .clone()
     }
 
     fn with(clock: Clock, random: Random) -> Self {
@@ -266,12 +273,12 @@ pub struct Entered(Option<AnyInstance>, PhantomData<*const ()>);
 
 /// Returns the one before.
 fn set_instance(instance: Option<AnyInstance>) -> Option<AnyInstance> {
-    Context {
+    let context = Context {
         instance,
         ..Context::current()
-    }
-    .install()
-    .instance
+    };
+    let before = context.install();
+    before.instance
 }
 
 impl Drop for Entered {

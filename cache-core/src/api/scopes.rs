@@ -78,7 +78,8 @@ pub fn propagate<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
 /// It costs one round trip to Redis, which concurrent callers share. Hits then come from L1. If
 /// Redis does not answer within the time budget, the cached calls inside go to the origin.
 pub async fn consistent<F: IntoFuture>(future: F) -> F::Output {
-    let (order, invalidator) = (next_in_order(), Instance::current().invalidator().clone());
+    let order = next_in_order();
+    let invalidator = Instance::current().invalidator().clone();
     let is_confirmed = match invalidator.client() {
         Some(client) => {
             invalidator

@@ -65,7 +65,7 @@ pub(crate) enum Clock {
 /// Tokio's clock, which a test can pause, plus whatever the test has skipped.
 pub(crate) struct TestClock {
     start: Instant,
-    /// Whose time it is, when the cache is on its own runtime for a caller that blocks.
+    /// The runtime of the test that made this clock.
     runtime: Option<Handle>,
     skipped: AtomicU64,
     jumped: Notify,
@@ -75,9 +75,16 @@ impl TestClock {
     #[inline(never)]
     fn now(&self) -> Time {
         let skipped = Duration::from_nanos(self.skipped.load(Ordering::SeqCst));
-        let runtime = self.runtime.as_ref().filter(|_| runtime::is_blocking());
-        let _entered = runtime.map(Handle::enter);
+        let _entered = self.runtime_if_blocking().map(Handle::enter);
         Time::START + self.start.elapsed() + skipped
+    }
+
+    /// A blocking call runs on the cache's own runtime, but must see the time of the test's.
+    fn runtime_if_blocking(&self) -> Option<&Handle> {
+        if !runtime::is_blocking() {
+            return None;
+        }
+        self.runtime.as_ref()
     }
 
     pub fn advance(&self, duration: Duration) {
@@ -108,9 +115,10 @@ impl Clock {
     pub fn runtime(&self) -> Handle {
         match self {
             Self::System => runtime::background().clone(),
-            Self::Test(clock) => (clock.runtime.clone())
-                .filter(|_| runtime::is_blocking())
-                .unwrap_or_else(runtime::current),
+            Self::Test(clock) => match clock.runtime_if_blocking() {
+                Some(runtime) => runtime.clone(),
+                None => runtime::current(),
+            },
         }
     }
 

@@ -50,12 +50,18 @@ impl Error {
         kind: Option<io::ErrorKind>,
     ) -> Self {
         let kind = Kind::Copied(kind.unwrap_or(io::ErrorKind::Other));
-        // A chain could be a circle.
+        // The limit ends a chain of causes that leads back to itself.
         let causes = std::iter::successors(cause, |cause| cause.source()).take(100);
         let causes: Vec<_> = causes.map(|cause| Self::new(kind, cause)).collect();
-        (causes.into_iter().rev().chain([Self::new(kind, message)]))
-            .reduce(|cause, error| error.caused_by(cause.into()))
-            .expect("the chain has the error itself")
+        let mut source: Option<Arc<Cause>> = None;
+        for mut cause in causes.into_iter().rev() {
+            cause.source = source;
+            source = Some(Arc::new(cause));
+        }
+        Self {
+            source,
+            ..Self::new(kind, message)
+        }
     }
 
     /// For implementations of [`L2`](crate::l2::L2): a setting or an argument is wrong.

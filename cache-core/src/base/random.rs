@@ -14,18 +14,19 @@ impl Random {
     }
 
     pub fn fraction(&self) -> f64 {
-        self.0
-            .as_ref()
-            .map_or_else(fastrand::f64, |seeded| seeded.lock().f64())
+        match &self.0 {
+            Some(seeded) => seeded.lock().f64(),
+            None => fastrand::f64(),
+        }
     }
 
     /// Not zero. It must differ between hosts, so it draws on the system's entropy.
     pub fn token(&self) -> u64 {
         use std::hash::{BuildHasher, RandomState};
-        let unique = || RandomState::new().hash_one(());
-        self.0
-            .as_ref()
-            .map_or_else(unique, |seeded| seeded.lock().u64(..))
-            .max(1)
+        let token = match &self.0 {
+            Some(seeded) => seeded.lock().u64(..),
+            None => RandomState::new().hash_one(()),
+        };
+        token.max(1)
     }
 }

@@ -8,8 +8,17 @@ const UNSET: usize = usize::MAX;
 /// Shared by the threads that are exiting. It is too large to be an index of anything.
 const EXITING: usize = UNSET - 1;
 
-/// How many numbers were ever handed out, and those that came back.
-static NUMBERS: Mutex<(usize, BinaryHeap<Reverse<usize>>)> = Mutex::new((0, BinaryHeap::new()));
+struct Numbers {
+    /// The lowest number that no thread has had.
+    next: usize,
+    /// The numbers of threads that have exited, lowest first.
+    returned: BinaryHeap<Reverse<usize>>,
+}
+
+static NUMBERS: Mutex<Numbers> = Mutex::new(Numbers {
+    next: 0,
+    returned: BinaryHeap::new(),
+});
 
 thread_local! {
     /// It has no destructor, so reading it is one instruction.
@@ -35,18 +44,19 @@ struct Owner(usize);
 
 impl Owner {
     fn new() -> Self {
-        let (count, returned) = &mut *NUMBERS.lock();
-        let unused = || {
-            *count += 1;
-            *count - 1
-        };
-        Self(returned.pop().map_or_else(unused, |Reverse(number)| number))
+        let mut numbers = NUMBERS.lock();
+        if let Some(Reverse(number)) = numbers.returned.pop() {
+            return Self(number);
+        }
+        let number = numbers.next;
+        numbers.next += 1;
+        Self(number)
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
         NUMBER.set(EXITING);
-        NUMBERS.lock().1.push(Reverse(self.0));
+        NUMBERS.lock().returned.push(Reverse(self.0));
     }
 }

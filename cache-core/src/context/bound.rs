@@ -30,7 +30,10 @@ pub(super) fn is_any() -> bool {
 
 /// The instance of the caller's runtime.
 pub(super) fn instance() -> Option<AnyInstance> {
-    let runtime = is_any().then(Handle::try_current)?.ok()?.id();
+    if !is_any() {
+        return None;
+    }
+    let runtime = Handle::try_current().ok()?.id();
     let bound = BOUND.read();
     let (_, instance) = bound.iter().rfind(|(id, _)| *id == runtime)?;
     Some(instance.clone())
@@ -59,7 +62,8 @@ impl Drop for Binding {
         let (_ended, kept): (Vec<_>, Vec<_>) = all.partition(|(id, _)| *id == self.0);
         IS_ANY.0.store(!kept.is_empty(), Relaxed);
         *bound = kept;
-        // An instance drops users' values, which may call the cache.
+        // Unlock before the ended instances are dropped. They drop users' values, whose destructors
+        // may call the cache.
         drop(bound);
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Context {
     pub is_bypassed: bool,
     /// Inside a `consistent` that L2 could not confirm.
     pub is_unconfirmed: bool,
-    /// That of the load whose body is running.
+    /// The tracker of the load whose body is running.
     pub tracker: Option<Arc<Tracker>>,
     // The rest concern direct calls only, so a load's body starts without them.
     pub is_untracked: bool,
@@ -38,11 +38,12 @@ const HAS_MORE: u8 = 4;
 thread_local! {
     /// Sums up the context, so that a hit reads one byte.
     static FLAGS: Cell<u8> = const { Cell::new(0) };
-    /// It is gone once its thread has begun to exit, when a panic would abort the process.
+    /// Use `try_with`: this is gone once its thread has begun to exit, and a panic at that point
+    /// would abort the process.
     static CONTEXT: RefCell<Option<Context>> = const { RefCell::new(None) };
 }
 
-/// If not, the caller is on the default instance.
+/// `false` means that the caller is on the default instance.
 #[inline]
 pub(crate) fn may_have_instance() -> bool {
     (FLAGS.get() & HAS_INSTANCE != 0) | bound::is_any()
@@ -75,10 +76,14 @@ fn entered() -> Option<AnyInstance> {
     read(|context| context.instance.clone())
 }
 
-/// `runtime::block_on`, which enters another runtime, with the instance of the caller's.
+/// Like `runtime::block_on`. That enters another runtime, so this carries over the instance that is
+/// bound to the caller's runtime.
 pub fn block_on<F: Future>(future: F) -> F::Output {
-    let _restore =
-        bound::is_any().then(|| Restore::after(&|context| context.instance = instance()));
+    let _restore = if bound::is_any() {
+        Some(Restore::after(&|context| context.instance = instance()))
+    } else {
+        None
+    };
     runtime::block_on(future)
 }
 

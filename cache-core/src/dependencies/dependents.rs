@@ -34,12 +34,12 @@ impl<T> Dependents<T> {
         FIRST
     }
 
-    /// The place may be empty, since a walk takes them all.
+    /// The place may be empty already, because a walk takes all of a node's dependents.
     pub fn remove(&mut self, place: usize) {
-        match (place, &mut self.others) {
-            (FIRST, _) => self.first = None,
-            (_, Some(others)) => _ = others.try_remove(place),
-            (_, None) => {}
+        if place == FIRST {
+            self.first = None;
+        } else if let Some(others) = &mut self.others {
+            others.try_remove(place);
         }
     }
 
@@ -55,6 +55,8 @@ impl<T> IntoIterator for Dependents<T> {
     fn into_iter(self) -> IntoIter<T> {
         let others = self.others.map_or_else(Slab::new, |others| *others);
         let without_place: WithoutPlace<T> = |(_, dependent)| dependent;
-        (self.first.into_iter()).chain(others.into_iter().map(without_place))
+        self.first
+            .into_iter()
+            .chain(others.into_iter().map(without_place))
     }
 }

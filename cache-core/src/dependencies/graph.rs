@@ -31,7 +31,7 @@ use crate::{
 
 /// A walk pauses after this many nodes, so that no call takes long.
 const STEP: usize = 256;
-/// The links to one source, and most of a node that nothing else has.
+/// The estimated size of one source: the links to it, and most of its node, which may be unshared.
 const SOURCE_BYTES: u32 = 180;
 const VALID: u64 = u64::MAX;
 /// Every invalidation marks the node of this name.
@@ -62,9 +62,9 @@ struct Links {
     /// Each with this node's place among its dependents.
     sources: SmallVec<[(Arc<Node>, usize); 1]>,
     dependents: Dependents<Node>,
-    /// The longest way from here to a name.
+    /// The number of links on the longest way from here to a name.
     depth: u8,
-    /// What its sources count as, for each entry that has it.
+    /// The estimated size of its sources. For a group, this is one entry's share.
     bytes: u32,
     /// Whether some entry's size includes this group.
     is_counted: bool,
@@ -102,10 +102,15 @@ impl Node {
     /// Call it before anything depends on `self`, since an invalid source marks only `self`.
     pub fn depend_on(self: &Arc<Self>, source: &Arc<Self>) {
         let mut theirs = source.links.lock();
-        // A walk marks a node and then takes its dependents, so it finds this one or was seen.
+        // The mark is read under the source's lock. Otherwise:
+        // 1. This call finds the source unmarked.
+        // 2. A walk marks the source, and takes its dependents.
+        // 3. This call adds `self` to the dependents, where no walk will find it.
+        // With the lock, either this call sees the mark or the walk finds `self`.
         let since = source.invalid_since.load(SeqCst);
         if since != VALID {
-            return self.mark(since);
+            self.mark(since);
+            return;
         }
         let place = theirs.dependents.insert(Arc::downgrade(self));
         let depth = theirs.depth.saturating_add(1);
@@ -121,16 +126,17 @@ impl Node {
         links.bytes = links.bytes.saturating_add(bytes);
     }
 
-    /// What a group and the groups under it count as, less those that an entry has counted already.
-    /// Were each outer value to count them again, a recursive function would seem far too large.
+    /// The size of a group and of the groups under it, less those that an entry has counted already.
+    /// If each outer value counted them again, a recursive function would seem far too large.
     fn take_uncounted_bytes(&self) -> u32 {
         if !matches!(self.role, Role::Group) {
             return 0;
         }
         let mut links = self.links.lock();
-        if mem::replace(&mut links.is_counted, true) {
+        if links.is_counted {
             return 0;
         }
+        links.is_counted = true;
         let mut bytes = links.bytes;
         for (source, _) in &links.sources {
             bytes = bytes.saturating_add(source.take_uncounted_bytes());
@@ -160,10 +166,15 @@ impl Node {
     pub(super) fn name_nodes(self: &Arc<Self>) -> Option<Vec<Arc<Self>>> {
         let mut nodes = Vec::new();
         let is_whole = self.all_sources(|source| {
-            nodes.extend(source.name().map(|_| source.clone()));
+            if source.name().is_some() {
+                nodes.push(source.clone());
+            }
             nodes.len() <= MAX_TARGETS && source.name() != Some(&ANY_NAME)
         });
-        is_whole.then_some(nodes)
+        if !is_whole {
+            return None;
+        }
+        Some(nodes)
     }
 
     /// As [`name_nodes`](Self::name_nodes), in a fixed order.
@@ -191,24 +202,37 @@ impl Node {
 
     /// Whether no invalidation had reached it by this place in order.
     pub fn was_valid_at(self: &Arc<Self>, order: u64, trust: &Trust) -> bool {
-        // Read first: a walk that had ended by then has marked all that it covers.
-        let is_walking = trust.is_walking();
+        // A walk that is under way may not have reached this node, so no mark is proof only if
+        // there is no walk. That is read before the mark. Otherwise:
+        // 1. This call finds no mark, because a walk has yet to get here.
+        // 2. The walk marks this node, and ends.
+        // 3. This call finds no walk, and takes the node for valid.
+        if !trust.is_walking() && self.invalid_since.load(SeqCst) == VALID {
+            return true;
+        }
+        // A mark that is later than `order` is no proof either, so the sources are checked too:
+        // 1. Walk A marks a name, before `order`.
+        // 2. Walk B begins after `order`. It gets to a node between that name and this one first,
+        //    takes that node's dependents, and marks this node.
+        // 3. Walk A finds no dependents there. Only the sources show its earlier mark.
         let is_unmarked = |node: &Self| node.invalid_since.load(SeqCst) > order;
-        // A later walk may have taken an earlier one's way here, so a mark may not be the earliest.
-        let is_exact = !is_walking && self.invalid_since.load(SeqCst) == VALID;
-        is_exact || is_unmarked(self) && self.all_sources(|node| is_unmarked(node))
+        is_unmarked(self) && self.all_sources(|node| is_unmarked(node))
     }
 
-    /// Shows `accepts` each direct or indirect source once, until it says no.
+    /// Whether `accepts` holds for every direct or indirect source. It is asked once for each, and
+    /// no more after it returns `false`.
     fn all_sources(self: &Arc<Self>, mut accepts: impl FnMut(&Arc<Self>) -> bool) -> bool {
-        let (mut unvisited, mut seen) = (vec![self.clone()], HashSet::<_, FixedState>::default());
+        let mut unvisited = vec![self.clone()];
+        let mut seen = HashSet::<_, FixedState>::default();
         while let Some(node) = unvisited.pop() {
             for (source, _) in &node.links.lock().sources {
                 if !seen.insert(Arc::as_ptr(source)) {
                     continue;
-                } else if !accepts(source) {
+                }
+                if !accepts(source) {
                     return false;
-                } else if source.name().is_none() {
+                }
+                if source.name().is_none() {
                     unvisited.push(source.clone());
                 }
             }
@@ -224,6 +248,10 @@ impl Drop for Node {
         }
         if let Role::Name { hash, shard, .. } = &self.role {
             let mut nodes = shard.lock();
+            // The shard may hold another node by now, which must stay:
+            // 1. The last reference to this node goes.
+            // 2. A load asks for the name, finds this node dead, and puts a new one in its place.
+            // 3. This drop gets the lock.
             if nodes.get(hash).is_some_and(|node| node.strong_count() == 0) {
                 nodes.remove(hash);
             }
@@ -233,7 +261,7 @@ impl Drop for Node {
 
 type Shard = Mutex<IntMap<u64, Weak<Node>>>;
 
-/// The nodes of an instance's names. One leaves with its last dependent, so they need no bound.
+/// The nodes of an instance's names. A node is freed with its last dependent, so no limit is needed.
 /// Names are known by a seeded hash. A collision could only invalidate too much.
 pub(crate) struct Dependencies {
     hasher: RandomState,
@@ -256,22 +284,24 @@ impl Dependencies {
 
     fn locate(&self, name: &Target) -> (u64, &Arc<Shard>) {
         let hash = self.hasher.hash_one(name);
-        (
-            hash,
-            &self.shards[(hash >> 32) as usize % self.shards.len()],
-        )
+        let index = (hash >> 32) as usize % self.shards.len();
+        (hash, &self.shards[index])
     }
 
     pub fn node(&self, name: &Target) -> Arc<Node> {
         let (hash, shard) = self.locate(name);
         let mut nodes = shard.lock();
         let known = nodes.entry(hash).or_default();
-        known.upgrade().unwrap_or_else(|| {
-            let (name, shard) = (name.clone(), shard.clone());
-            let node = Node::new(Role::Name { name, hash, shard });
-            *known = Arc::downgrade(&node);
-            node
-        })
+        if let Some(node) = known.upgrade() {
+            return node;
+        }
+        let node = Node::new(Role::Name {
+            name: name.clone(),
+            hash,
+            shard: shard.clone(),
+        });
+        *known = Arc::downgrade(&node);
+        node
     }
 
     /// For a value whose sources are too many to list.
@@ -280,21 +310,26 @@ impl Dependencies {
         self.node(&ANY_NAME)
     }
 
-    /// It is in force once this returns. The walks, if anything has the name, free the entries.
+    /// The invalidation is in force once this returns. The returned walks free the entries that it
+    /// covers. There are none if nothing depends on the name.
     pub fn invalidate(&self, name: &Target) -> impl Iterator<Item = Walk> + use<> {
         let own = self.walk_from(name);
-        let any = self
-            .is_any_name_used
-            .load(SeqCst)
-            .then(|| self.walk_from(&ANY_NAME));
-        own.into_iter().chain(any.flatten())
+        let any = if self.is_any_name_used.load(SeqCst) {
+            self.walk_from(&ANY_NAME)
+        } else {
+            None
+        };
+        own.into_iter().chain(any)
     }
 
     fn walk_from(&self, name: &Target) -> Option<Walk> {
         let (hash, shard) = self.locate(name);
         let mut nodes = shard.lock();
         let node = nodes.remove(&hash)?.upgrade()?;
-        // Under the lock: a second invalidation finds no node, and must not return before this.
+        // The walk begins, and marks the node, under the shard's lock. Otherwise:
+        // 1. Invalidation A removes the node from the shard.
+        // 2. Invalidation B of the same name finds no node, and returns.
+        // 3. B's caller reads an entry. It finds no walk and no mark, and gets the old value.
         self.trust.begin_walk();
         let order = next_in_order();
         node.mark(order);

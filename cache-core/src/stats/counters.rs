@@ -94,7 +94,8 @@ impl Counters {
         }
     }
 
-    /// No other live thread has the number `thread`, so its count needs no atomic addition.
+    /// `thread` is the number of the calling thread. Only that thread writes its counts, so a load
+    /// and a store do the work of an atomic addition.
     #[inline]
     pub fn request_on(&self, thread: usize, outcome: Outcome) {
         let Some(requests) = self.by_thread.get(thread) else {
@@ -110,7 +111,9 @@ impl Counters {
     }
 
     pub fn requests(&self, outcome: Outcome) -> u64 {
-        (self.by_thread.iter().chain([&self.shared]))
+        self.by_thread
+            .iter()
+            .chain([&self.shared])
             .map(|requests| requests.0[outcome as usize].load(Relaxed))
             .sum()
     }
@@ -177,7 +180,10 @@ impl Counters {
 
     /// Hands [`stats`](Self::stats) to the exporters.
     pub fn publish(&self, entries: u64, bytes: u64) {
-        // Locked before the totals are read, so that an older reading can't follow a newer one.
+        // The lock is taken before the totals are read. Otherwise:
+        // 1. Thread A reads the totals.
+        // 2. Thread B reads newer totals, and publishes them.
+        // 3. Thread A publishes, and sets the gauges back to their older values.
         let mut published = self.published.lock();
         let owner = Some(("cache", &self.name));
         published.update(&OF_CACHE, &self.stats(entries, bytes), owner);

@@ -1,7 +1,6 @@
 //! Hands totals and timings to the exporters.
 
 use std::{
-    mem,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -30,7 +29,9 @@ pub(super) struct Timing(OnceLock<Box<Labelled>>);
 impl Timing {
     /// Every call for one `Timing` must give the same metric and labels.
     pub fn record(&self, metric: &Metric, owner: Owner<'_>, label: Label, took: Duration) {
-        let series = (self.0).get_or_init(|| labelled(*metric, owner, label).into());
+        let series = self
+            .0
+            .get_or_init(|| labelled(*metric, owner, label).into());
         for_each_exporter(|_, exporter| exporter.send(series, took.as_secs_f64()));
     }
 }
@@ -128,26 +129,35 @@ impl Told {
         source: &T,
         owner: Owner<'_>,
     ) -> bool {
-        let is_new = mem::replace(&mut self.address, exporter.address()) != self.address;
+        let address = exporter.address();
+        let is_new = address != self.address;
         if is_new {
+            self.address = address;
             self.values = vec![0; all.len()];
-            (all.iter()).for_each(|series| exporter.describe(series.metric));
+            for series in all {
+                exporter.describe(series.metric);
+            }
         }
         self.updates += 1;
         let repeats = is_new || self.updates.is_multiple_of(REPEAT_EVERY);
         for (series, told) in all.iter().zip(&mut self.values) {
-            let news = match series.read {
+            let send = |value| exporter.send(&labelled(series.metric, owner, series.label), value);
+            match series.read {
                 Reading::Counter(read) => {
                     let more = read(source).saturating_sub(*told);
                     *told += more;
                     // A zero makes the series exist, so that its first rise shows in a rate.
-                    (more > 0 || is_new).then_some(more as f64)
+                    if more > 0 || is_new {
+                        send(more as f64);
+                    }
                 }
-                Reading::Gauge(read) => read(source)
-                    .filter(|value| mem::replace(told, value.to_bits()) != *told || repeats),
-            };
-            if let Some(value) = news {
-                exporter.send(&labelled(series.metric, owner, series.label), value);
+                Reading::Gauge(read) => {
+                    let Some(value) = read(source) else { continue };
+                    if value.to_bits() != *told || repeats {
+                        *told = value.to_bits();
+                        send(value);
+                    }
+                }
             }
         }
         is_new

@@ -112,15 +112,19 @@ impl Audits {
     /// the ages by the mismatches would overstate it, since several changes show as one.
     fn interval(&self, mismatches: u64) -> Duration {
         let expected = |interval: f64| -> f64 {
-            let groups = self.0.iter().filter(|group| group.samples > 0);
-            groups
-                .map(|group| {
-                    -(-group.seconds / group.samples as f64 / interval).exp_m1()
-                        * group.samples as f64
-                })
-                .sum()
+            let mut sum = 0.0;
+            for group in self.0.iter().filter(|group| group.samples > 0) {
+                let samples = group.samples as f64;
+                let mean_age = group.seconds / samples;
+                // The chance of at least one change in that time: 1 - e^(-age / interval).
+                let chance = -(-mean_age / interval).exp_m1();
+                sum += chance * samples;
+            }
+            sum
         };
-        let (mut shorter, mut longer) = (1e-6_f64, 1e12_f64);
+        // A binary search on a logarithmic scale.
+        let mut shorter = 1e-6_f64;
+        let mut longer = 1e12_f64;
         for _ in 0..40 {
             let middle = (shorter * longer).sqrt();
             if expected(middle) > mismatches as f64 {

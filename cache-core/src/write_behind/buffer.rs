@@ -21,7 +21,7 @@ pub(super) struct Buffer<K, U> {
     pub consumer: u64,
     /// One batch at a time, whether the worker or `flush` delivers it.
     pub delivering: Mutex<()>,
-    /// A batch may be full.
+    /// Wakes the worker when a batch may be full.
     pub wake: Notify,
     pub tally: Tally,
     /// Writers hold it shared, so that closing waits for those under way.
@@ -56,17 +56,23 @@ impl<K, U> Buffer<K, U> {
         }
         let journal = self.durable().unwrap_or(&self.memory);
         let had_room = journal.append(record, self.plan.capacity).await?;
-        let count = || self.appended.fetch_add(1, Relaxed).wrapping_add(1);
-        if !had_room || count().is_multiple_of(self.plan.batch_size) {
+        if !had_room {
+            self.wake.notify_one();
+            return Ok(false);
+        }
+        let appended = self.appended.fetch_add(1, Relaxed).wrapping_add(1);
+        if appended.is_multiple_of(self.plan.batch_size) {
             self.wake.notify_one();
         }
-        Ok(had_room)
+        Ok(true)
     }
 
-    /// The one with the older updates first.
+    /// The journal in memory comes first, because its updates are older.
     pub fn journals(&self) -> Vec<(Place, &dyn Journal)> {
         let mut journals = vec![(Place::Memory, &self.memory as &dyn Journal)];
-        journals.extend(self.durable().map(|journal| (Place::Durable, journal)));
+        if let Some(journal) = self.durable() {
+            journals.push((Place::Durable, journal));
+        }
         journals
     }
 
@@ -85,7 +91,8 @@ impl<K, U> Buffer<K, U> {
 /// Updates are left only if the worker's runtime was shut down under it.
 impl<K, U> Drop for Buffer<K, U> {
     fn drop(&mut self) {
-        let (buffer, lost) = (&self.plan.name, self.memory.len());
+        let buffer = &self.plan.name;
+        let lost = self.memory.len();
         if lost > 0 {
             tracing::error!(
                 buffer,

@@ -88,9 +88,9 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehindBuilde
         tags: impl Fn(&K) -> Vec<String> + Send + Sync + 'static,
     ) -> Self {
         self.0.invalidates.push(Box::new(move |key, invalidation| {
-            tags(key)
-                .into_iter()
-                .for_each(|tag| invalidation.add_tag(tag));
+            for tag in tags(key) {
+                invalidation.add_tag(tag);
+            }
         }));
         self
     }

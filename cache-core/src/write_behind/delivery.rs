@@ -19,7 +19,7 @@ use crate::{
 const IDLE: Duration = Duration::from_secs(3);
 
 pub(super) struct Delivery {
-    /// As it was before.
+    /// The journal's backlog before this delivery.
     pub backlog: Backlog,
     /// The last id delivered. `None` if no batch was due, or another instance has it.
     pub through: Option<u64>,
@@ -35,7 +35,10 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
     ) -> Result<Delivery, Error> {
         let _turn = self.delivering.lock().await;
         let delivery = self.take_and_apply(place, journal, age).await;
-        delivery.inspect_err(|_| self.tally.count_failure())
+        if delivery.is_err() {
+            self.tally.count_failure();
+        }
+        delivery
     }
 
     async fn take_and_apply(
@@ -69,7 +72,8 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
         };
         let applied =
             applied.unwrap_or_else(|_| Err(self.error(Kind::Unavailable, "the sink panicked")));
-        // After a failure this frees the batch for an instance that may do better.
+        // After a failure, acknowledging id 0 removes nothing. It frees the batch, so that another
+        // instance can try.
         let through = *applied.as_ref().unwrap_or(&0);
         let acknowledged = journal.acknowledge(self.consumer, &source, through).await;
         applied.and(acknowledged)?;
@@ -93,10 +97,8 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
     /// Writes the updates and invalidates. Returns the last id written.
     async fn apply(&self, source: &str, records: &[(u64, Vec<u8>)]) -> Result<u64, Error> {
         let updates = self.read(source, records)?;
-        let (last, invalidation) = (
-            updates.last_id().cast_unsigned(),
-            self.invalidation(&updates),
-        );
+        let last = updates.last_id().cast_unsigned();
+        let invalidation = self.invalidation(&updates);
         // `flush` may be called under another instance, or none.
         let sink = self
             .instance
@@ -112,8 +114,8 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
                 return Err(self.error(Kind::Unavailable, fault));
             }
         }
-        // Before the journal lets go, so that if this process dies another invalidates for it.
-        // One that fails stays in the outbox.
+        // This comes before the batch is acknowledged. If the process dies in between, another
+        // instance delivers the batch again, and invalidates. An invalidation that fails is retried.
         _ = self
             .instance
             .invalidator()
@@ -145,16 +147,15 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
     }
 
     fn invalidation(&self, updates: &Updates<K, U>) -> Invalidation {
-        let (mut seen, mut invalidation) = (foldhash::HashSet::default(), Invalidation::default());
-        for (_, key, _) in updates
-            .updates
-            .iter()
-            .filter(|(_, key, _)| seen.insert(key))
-        {
-            self.plan
-                .invalidates
-                .iter()
-                .for_each(|add| add(key, &mut invalidation));
+        let mut seen = foldhash::HashSet::default();
+        let mut invalidation = Invalidation::default();
+        for (_, key, _) in &updates.updates {
+            if !seen.insert(key) {
+                continue;
+            }
+            for add_targets in &self.plan.invalidates {
+                add_targets(key, &mut invalidation);
+            }
         }
         invalidation.without_repeats()
     }

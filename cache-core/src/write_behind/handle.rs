@@ -73,7 +73,8 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehind<K, U>
         let update = record::encode(&(key, update))?;
         let mut tries = 0;
         while !self.buffer.append(&update).await? {
-            let (first, longest) = (Duration::from_millis(1), Duration::from_millis(100));
+            let first = Duration::from_millis(1);
+            let longest = Duration::from_millis(100);
             runtime::sleep(runtime::backoff(first, longest, tries)).await;
             tries = tries.saturating_add(1);
         }
@@ -87,12 +88,11 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> WriteBehind<K, U>
     /// Also if the buffer is [full](Error::is_full).
     pub async fn try_write(&self, key: K, update: U) -> Result<(), Error> {
         let update = record::encode(&(key, update))?;
-        let full = || self.buffer.error(Kind::Full, "it is full");
-        self.buffer
-            .append(&update)
-            .await?
-            .then_some(())
-            .ok_or_else(full)
+        let had_room = self.buffer.append(&update).await?;
+        if !had_room {
+            return Err(self.buffer.error(Kind::Full, "it is full"));
+        }
+        Ok(())
     }
 
     /// Delivers every update acknowledged so far, and invalidates what they change.

@@ -26,7 +26,8 @@ struct Queue {
 
 impl InMemory {
     pub fn new(clock: Clock) -> Self {
-        // Not the seeded source: a sink's table outlives a test's instance.
+        // A seeded instance would repeat this name in each run of a test, and a sink that stores
+        // the last id of each source would then skip the new updates.
         let source = format!(
             "memory-{:016x}",
             crate::base::random::Random::default().token()
@@ -48,7 +49,9 @@ impl Journal for InMemory {
     async fn append(&self, update: &[u8], capacity: usize) -> Result<bool, Error> {
         let updates = &mut self.queue.lock().updates;
         let has_room = updates.len() < capacity;
-        updates.extend(has_room.then(|| (self.clock.now(), update.to_vec())));
+        if has_room {
+            updates.push_back((self.clock.now(), update.to_vec()));
+        }
         Ok(has_room)
     }
 

@@ -25,7 +25,9 @@ pub(super) fn encode<T: Serialize + DeserializeOwned>(update: &T) -> Result<Vec<
 
 /// The error says why this build can't read the record.
 pub(super) fn decode<T: Serialize + DeserializeOwned>(record: &[u8]) -> Result<T, &'static str> {
-    let payload = (record.strip_prefix(&[FORMAT])).ok_or("is in an unknown format")?;
+    let payload = record
+        .strip_prefix(&[FORMAT])
+        .ok_or("is in an unknown format")?;
     let (update, digest) = journal::decode(payload).ok_or("is of other types")?;
     if codec::digest(&update) == Some(digest) || loses_nothing(record, &update) == Some(true) {
         return Ok(update);
@@ -104,7 +106,8 @@ mod tests {
 
     #[test]
     fn an_added_field_is_filled_in_by_the_new_build_and_never_dropped_by_the_old() {
-        let (old, new) = (|| Old { views: 3 }, |likes| New { views: 3, likes });
+        let old = || Old { views: 3 };
+        let new = |likes| New { views: 3, likes };
         assert_eq!(decode(&encode(&old()).unwrap()), Ok(new(0)));
         assert_eq!(
             decode(&encode(&Tagged::Add(old())).unwrap()),

@@ -78,12 +78,12 @@ impl<K: Hash + Eq + Clone, U> Updates<K, U> {
 
     /// Like [`merged`](Self::merged), without the updates whose id is `applied` or lower.
     pub fn merged_after(self, applied: i64) -> Vec<(K, U)> {
-        let (mut merged, mut places) = (Vec::<(K, U)>::new(), HashMap::<K, usize>::new());
-        for (_, key, update) in self
-            .updates
-            .into_iter()
-            .filter(|(id, ..)| id.cast_signed() > applied)
-        {
+        let mut merged = Vec::<(K, U)>::new();
+        let mut places = HashMap::<K, usize>::new();
+        for (id, key, update) in self.updates {
+            if id.cast_signed() <= applied {
+                continue;
+            }
             match places.get(&key) {
                 Some(&place) => (self.merge)(&mut merged[place].1, update),
                 None => {

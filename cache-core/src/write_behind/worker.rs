@@ -18,7 +18,9 @@ const PUBLISH_EVERY: Duration = Duration::from_millis(500);
 impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
     pub async fn flush(&self) -> Result<(), Error> {
         for (place, journal) in self.journals() {
-            let (mut goal, mut failures) = (None, 0);
+            // The last id that waited at first. Later updates must not keep the flush going.
+            let mut goal = None;
+            let mut failures = 0;
             loop {
                 let Delivery { backlog, through } =
                     match self.deliver(place, journal, Duration::ZERO).await {
@@ -69,18 +71,23 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
     }
 
     async fn deliver_when_due(&self, mut dropped: oneshot::Receiver<()>, streak: &mut Streak) {
-        let (name, max_delay) = (&self.plan.name, self.plan.max_delay);
+        let name = &self.plan.name;
+        let max_delay = self.plan.max_delay;
         let look_every =
             (max_delay / 4).clamp(Duration::from_millis(5), Duration::from_millis(250));
         while !*self.is_closed.read().await {
             let delivery = self.deliver_next().await;
             let pause = match &delivery {
                 Err(error) => streak.extend(name, error),
-                // Not due, or in other hands, which says nothing of whether the sink works.
+                // No batch is due, or another instance has it. The sink may still be failing.
                 Ok(Some(Delivery { through: None, .. })) => look_every,
-                Ok(delivered) => {
+                Ok(Some(_)) => {
                     streak.end(name);
-                    delivered.as_ref().map_or(look_every, |_| Duration::ZERO)
+                    Duration::ZERO
+                }
+                Ok(None) => {
+                    streak.end(name);
+                    look_every
                 }
             };
             tokio::select! {
@@ -92,7 +99,7 @@ impl<K: Key, U: Serialize + DeserializeOwned + Send + 'static> Buffer<K, U> {
         }
     }
 
-    /// From the first journal that is not empty, if there is one.
+    /// Delivers from the first journal that is not empty. Returns `None` if all are empty.
     async fn deliver_next(&self) -> Result<Option<Delivery>, Error> {
         for (place, journal) in self.journals() {
             let delivery = self.deliver(place, journal, self.plan.max_delay).await?;
@@ -119,14 +126,16 @@ impl Streak {
             tracing::error!(buffer, %error, "write-behind is failing; updates wait");
         }
         let pause = pause_after(self.length);
-        (self.length, self.cause) = (self.length.saturating_add(1), cause);
+        self.length = self.length.saturating_add(1);
+        self.cause = cause;
         pause
     }
 
     fn end(&mut self, buffer: &str) {
-        if std::mem::take(self).length > 0 {
+        if self.length > 0 {
             tracing::info!(buffer, "write-behind works again");
         }
+        *self = Self::default();
     }
 }
 

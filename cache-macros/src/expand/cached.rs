@@ -15,7 +15,9 @@ use crate::{
 pub fn items(model: &Model) -> Vec<TokenStream> {
     let site = site::expression(model);
     let mut items = vec![function(model, &site)];
-    items.extend(model.has_handle().then(|| handle(model, &site)));
+    if model.has_handle() {
+        items.push(handle(model, &site));
+    }
     items
 }
 
@@ -87,7 +89,10 @@ fn lone_reference(key: &TokenStream) -> Option<Span> {
     let tokens = flatten(key.clone()).into_iter();
     let mut references = tokens.filter(|token| token.to_string() == "Owned");
     let first = references.next()?;
-    references.next().is_none().then(|| first.span())
+    if references.next().is_some() {
+        return None;
+    }
+    Some(first.span())
 }
 
 fn is_inherited(attribute: &Attribute) -> bool {

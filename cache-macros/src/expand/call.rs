@@ -19,9 +19,12 @@ use crate::{
 pub fn statements(model: &Model, site: &TokenStream, signature: &mut Signature) -> TokenStream {
     let private = private(model, &Span::call_site());
     let is_plain = model.function.style == Style::Plain;
-    let awaiting = |statements| match is_plain {
-        true => quote!(#private::block_on(async move { #statements })),
-        false => statements,
+    let awaiting = |statements| {
+        if is_plain {
+            quote!(#private::block_on(async move { #statements }))
+        } else {
+            statements
+        }
     };
     let unpack = name_patterns(model, signature);
     if let Some(ids) = model.key.batch_argument() {
@@ -29,7 +32,9 @@ pub fn statements(model: &Model, site: &TokenStream, signature: &mut Signature) 
         return awaiting(batch(model, site, &loader, ids));
     }
 
-    let (call, value, key) = (local("call"), local("value"), tuple(borrowed_parts(model)));
+    let call = local("call");
+    let value = local("value");
+    let key = tuple(borrowed_parts(model));
     let load = awaiting(if model.has_background_work() {
         refreshing(model, &Loader::new(model, &unpack, signature), &call)
     } else {
@@ -78,7 +83,8 @@ fn name_patterns(model: &Model, signature: &mut Signature) -> TokenStream {
             && is_pattern
             && model.key.has_argument(position)
         {
-            let (name, pattern) = (whole_argument(model, position), &typed.pat);
+            let name = whole_argument(model, position);
+            let pattern = &typed.pat;
             unpack
                 .extend(quote!(#[allow(unused_mut)] let mut #name = #name; let #pattern = #name;));
             *typed.pat = parse_quote!(#name);
@@ -114,7 +120,8 @@ fn refreshing(model: &Model, loader: &Loader, call: &Ident) -> TokenStream {
     let copies = variables.iter().map(|v| v.copy(model, &v.alias));
     let lent = variables.iter().map(Variable::lend_copy);
     let check = KeyCheck::new(model, variables);
-    let (check_definition, checked) = (&check.definition, local("checked"));
+    let check_definition = &check.definition;
+    let checked = local("checked");
     let check = check.expression(|variable| variable.alias.to_token_stream());
     quote! {
         #definition
@@ -167,7 +174,8 @@ fn batch(model: &Model, site: &TokenStream, loader: &Loader, position: usize) ->
         let reference = |Variable { outer, .. }: &Variable| quote_spanned!(at(outer)=> &#outer);
         let others = variables.iter().filter(|variable| variable.outer != list);
         let copies = others.map(|variable| variable.copy(model, &reference(variable)));
-        let (copies, lent) = (quote!(#(#copies)*), arguments(&Variable::lend_copy));
+        let copies = quote!(#(#copies)*);
+        let lent = arguments(&Variable::lend_copy);
         let check = check.expression(reference);
         let owned = quote!(async move { #closure(#(#lent),*).await });
         load = quote! {

@@ -35,7 +35,8 @@ pub struct Variable {
 
 /// The inside of an async block that runs `prelude` and `block`.
 pub fn body(model: &Model, prelude: &TokenStream, block: Block) -> TokenStream {
-    let (private, function) = (private(model, &Span::call_site()), &model.function);
+    let private = private(model, &Span::call_site());
+    let function = &model.function;
     body::new(&private, function, &function.output, prelude, block)
 }
 
@@ -47,13 +48,15 @@ impl Loader {
         RenameSelf.visit_block_mut(&mut block);
 
         let witnesses = variables.iter().map(|variable| {
-            let (alias, witness) = (&variable.alias, variable.witness(model, &variable.outer));
+            let alias = &variable.alias;
+            let witness = variable.witness(model, &variable.outer);
             quote!(#[allow(clippy::used_underscore_binding)] let #alias = #witness;)
         });
         let (parameters, mut prelude) = parameters(model, &variables);
         prelude.extend(unpack.clone());
 
-        let (closure, body) = (local("load"), body(model, &prelude, block));
+        let closure = local("load");
+        let body = body(model, &prelude, block);
         let definition = quote!(#(#witnesses)* let #closure = async move |#parameters| #body;);
         Self {
             definition,
@@ -71,7 +74,8 @@ pub fn parameters<'a>(
     model: &Model,
     variables: impl IntoIterator<Item = &'a Variable>,
 ) -> (TokenStream, TokenStream) {
-    let (mut parameters, mut prelude) = (quote!(), quote!());
+    let mut parameters = quote!();
+    let mut prelude = quote!();
     for variable in variables {
         let Variable {
             alias, mutability, ..
@@ -84,7 +88,8 @@ pub fn parameters<'a>(
             Passing::Cow => quote!(::std::borrow::Cow<'_, _>),
             Passing::OptionalCow => quote!(::core::option::Option<::std::borrow::Cow<'_, _>>),
         };
-        let (given, inner) = (local(&format!("given{alias}")), renamed(&variable.outer));
+        let given = local(&format!("given{alias}"));
+        let inner = renamed(&variable.outer);
         let witness = variable.witness(model, &given);
         parameters.extend(quote!(#given: #ty,));
         prelude.extend(quote! {
@@ -111,7 +116,8 @@ impl Variable {
 
     /// Binds the alias to a copy that borrows nothing, given a reference to the variable.
     pub fn copy(&self, model: &Model, reference: &impl ToTokens) -> TokenStream {
-        let (alias, private) = (&self.alias, private(model, &self.outer));
+        let alias = &self.alias;
+        let private = private(model, &self.outer);
         let span = at(&self.outer);
         let copy = match self.passing {
             Passing::Owned => quote_spanned!(span=> #private::copy(#reference)),
@@ -142,7 +148,8 @@ impl Variable {
 
     /// Passes the variable without using it up.
     pub fn pass_again(&self, model: &Model) -> TokenStream {
-        let (outer, private) = (&self.outer, private(model, &self.outer));
+        let outer = &self.outer;
+        let private = private(model, &self.outer);
         match self.passing {
             Passing::Owned => quote_spanned!(at(outer)=> #private::copy_for_round(&#outer)),
             Passing::Exclusive => quote!(&mut *#outer),

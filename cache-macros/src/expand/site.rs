@@ -76,8 +76,11 @@ fn parameters(model: &Model, private: &TokenStream) -> Vec<TokenStream> {
         });
     let signature = &model.function.item.sig;
     let has_owner = signature.receiver().is_some() || words(signature).contains("Self");
-    own.chain(has_owner.then(|| quote!(#private::Parameter::owner::<Self>)))
-        .collect()
+    let mut parameters: Vec<_> = own.collect();
+    if has_owner {
+        parameters.push(quote!(#private::Parameter::owner::<Self>));
+    }
+    parameters
 }
 
 /// A closure from a `Setup` to the function's `Builder`.

@@ -16,7 +16,8 @@ pub fn variants(mut item: ImplItemFn) -> Vec<(TokenStream, ImplItemFn)> {
     let mut without = item.clone();
     let others = without.sig.inputs.into_iter().enumerate();
     without.sig.inputs = others
-        .filter_map(|(index, input)| (index != position).then_some(input))
+        .filter(|(index, _)| *index != position)
+        .map(|(_, input)| input)
         .collect();
 
     let mut all = Vec::new();

@@ -180,7 +180,8 @@ fn future(ty: &Type) -> Option<(Style, Type)> {
     }
     let style = match bare_type(ty) {
         Type::ImplTrait(_) => Style::ImplFuture,
-        _ => wrapped(wrapped(ty, "Pin")?, "Box").map(|_| Style::Boxed)?,
+        _ if wrapped(wrapped(ty, "Pin")?, "Box").is_some() => Style::Boxed,
+        _ => return None,
     };
     // `impl Add<Output = T>` is no future, and neither is `impl Iterator<Item = impl Future<..>>`.
     let is_future = |bound: &TypeParamBound| {

@@ -40,7 +40,9 @@ impl Parse for Targets {
             if seen.contains(&name) {
                 return refuse(&name, format!("`{name}` is given twice"));
             }
-            (input.parse::<Token![=]>()).map_err(|_| misuse(name.span()))?;
+            input
+                .parse::<Token![=]>()
+                .map_err(|_| misuse(name.span()))?;
             let value = input.parse()?;
             let each = elements(&value).into_iter();
             match &*name.to_string() {

@@ -61,9 +61,11 @@ impl Placeholder {
         let field = |name: &str| {
             let parse = |text: &str| LitStr::new(text, literal.span()).parse::<Member>();
             let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_');
+            if !is_word {
+                return None;
+            }
             // A field such as `type` is a keyword.
-            let member = is_word.then(|| parse(name).or_else(|_| parse(&format!("r#{name}"))));
-            member?.ok()
+            parse(name).or_else(|_| parse(&format!("r#{name}"))).ok()
         };
         match names
             .map(|name| field(name.trim_start_matches("r#")))

@@ -53,15 +53,17 @@ impl Arguments {
             let mut message = error.to_string();
             for argument in env::args_os() {
                 let argument = argument.to_string_lossy();
-                let option = argument
-                    .split_once('=')
-                    .filter(|_| argument.starts_with('-'));
-                let value = option.map_or(&*argument, |(_, value)| value);
+                let value = match argument.split_once('=') {
+                    Some((_, value)) if argument.starts_with('-') => value,
+                    _ => &*argument,
+                };
                 if value.contains("://") || value.contains('@') {
                     message = message.replace(value, "<URL>");
                 }
             }
-            message.lines().for_each(note);
+            for line in message.lines() {
+                note(line);
+            }
             process::exit(error.exit_code())
         })
     }

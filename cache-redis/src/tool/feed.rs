@@ -102,5 +102,9 @@ fn read_line(input: &mut impl BufRead) -> io::Result<Option<Result<String, Error
         input.skip_until(b'\n')?;
         return Ok(Some(Err(Error::invalid("it is longer than 4 MiB"))));
     }
-    Ok((len > 0).then(|| String::from_utf8(line).map_err(|_| Error::invalid("it is not UTF-8"))))
+    if len == 0 {
+        return Ok(None);
+    }
+    let line = String::from_utf8(line).map_err(|_| Error::invalid("it is not UTF-8"));
+    Ok(Some(line))
 }

@@ -58,7 +58,11 @@ impl Invalidate {
         let has_keys = self.stdin || self.names.len() > 1;
         let has_function =
             self.kind == Some(Kind::Key) && self.names.first().is_some_and(|name| !is_entry(name));
-        let function = (has_function && has_keys).then(|| self.names.remove(0));
+        let function = if has_function && has_keys {
+            Some(self.names.remove(0))
+        } else {
+            None
+        };
         if self.stdin && !self.names.is_empty() {
             return Err(Error::invalid(
                 "give the names as arguments or with --stdin, not both",
@@ -77,7 +81,8 @@ impl Invalidate {
         let typed = typed.collect::<Result<Vec<_>, _>>()?;
 
         let session = Session::start(server).await?;
-        let (instance, mut settings) = (Instance::new(), Settings::default());
+        let instance = Instance::new();
+        let mut settings = Settings::default();
         settings.time_budget = LIMIT;
         instance.attach(session.store.clone(), settings).await?;
         let sender = Sender {
@@ -86,9 +91,10 @@ impl Invalidate {
             retry_for: self.retry_for,
             output,
         };
-        match self.stdin {
-            true => sender.send_lines(prefix).await,
-            false => sender.send_arguments(typed).await,
+        if self.stdin {
+            sender.send_lines(prefix).await
+        } else {
+            sender.send_arguments(typed).await
         }
     }
 }
@@ -110,9 +116,12 @@ struct Match {
 impl Sender {
     /// A batch is what has arrived while the last one was sent, so no line waits for another.
     async fn send_lines(&self, prefix: Prefix) -> Result<(), Error> {
-        let (mut input, mut lines, mut bad) = (prefix.read_lines(), Vec::new(), 0);
+        let mut input = prefix.read_lines();
+        let mut lines = Vec::new();
+        let mut bad = 0;
         while input.recv_many(&mut lines, BATCH).await > 0 {
-            let (first, mut batch) = (lines[0].0, Vec::new());
+            let first = lines[0].0;
+            let mut batch = Vec::new();
             for (number, line) in lines.drain(..) {
                 match line {
                     Ok(readings) => batch.push(readings),
@@ -141,11 +150,10 @@ impl Sender {
     async fn send_arguments(&self, typed: Vec<Readings>) -> Result<(), Error> {
         let mut matches = self.send(&typed).await?;
         let mut unmatched = BTreeMap::<&str, Vec<usize>>::new();
-        for (index, readings) in typed
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| !matches[*index].has_entry)
-        {
+        for (index, readings) in typed.iter().enumerate() {
+            if matches[index].has_entry {
+                continue;
+            }
             let name = match readings.last() {
                 Some(Target::Key(id)) => split_entry_id(id).unwrap_or_default().0,
                 Some(Target::Function(name)) if matches[index].targets.is_empty() => name,
@@ -197,7 +205,7 @@ impl Sender {
     async fn send(&self, batch: &[Readings]) -> Result<Vec<Match>, Error> {
         let mut all = Vec::new();
         for batch in batch.chunks(BATCH) {
-            // Once, since the first attempt to send may delete what the look-up finds.
+            // The look-up is not repeated with the sending, whose first attempt may delete entries.
             let (matches, targets) = self.retry(async || self.look_up(batch).await).await?;
             self.retry(async || self.instance.invalidate_targets(targets.clone()).await)
                 .await?;
@@ -209,7 +217,9 @@ impl Sender {
     async fn retry<T>(&self, attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
         let started = Instant::now();
         let mut result = attempt().await;
-        if let (Err(error), false) = (&result, self.retry_for.is_zero()) {
+        if let Err(error) = &result
+            && !self.retry_for.is_zero()
+        {
             note(format_args!("trying again: {error}"));
         }
         while result.is_err() && started.elapsed() < self.retry_for {
@@ -221,7 +231,8 @@ impl Sender {
 
     /// The matches, and all that is to be sent.
     async fn look_up(&self, batch: &[Readings]) -> Result<(Vec<Match>, Vec<Target>), Error> {
-        let (mut known, mut targets) = (foldhash::HashSet::default(), Vec::new());
+        let mut known = foldhash::HashSet::default();
+        let mut targets = Vec::new();
         for ids in ids(&batch.concat()).chunks(READ_AT_ONCE) {
             for (id, seen) in self.session.read(ids).await? {
                 let own = format::open(&seen.entry).and_then(|stored| stored.own.names());
@@ -234,7 +245,7 @@ impl Sender {
             }
         }
         let entries = known.clone();
-        // A version exists while something that is stored under it, or built from it, may.
+        // A name has a version for as long as an entry that depends on the name may exist.
         let names: Vec<_> = batch.iter().flatten().flat_map(with_tag).collect();
         let namespace = &self.session.namespace;
         let exists = |name| {
@@ -249,7 +260,9 @@ impl Sender {
             .send(names.iter().map(exists), Deadline::after(LIMIT))
             .await;
         for (name, reply) in names.iter().zip(replies) {
-            known.extend(parse::<bool>(reply?.value)?.then(|| name.clone()));
+            if parse::<bool>(reply?.value)? {
+                known.insert(name.clone());
+            }
         }
 
         let mut all = Vec::new();

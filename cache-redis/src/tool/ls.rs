@@ -39,7 +39,8 @@ async fn list_functions(namespace: &Namespace, output: Output) -> Result<(), Err
     let mut functions = BTreeMap::<String, (u64, u64)>::new();
     let add = |name: &str, _: &str, size| {
         let (entries, bytes) = functions.entry(unescape_name(name)).or_default();
-        (*entries, *bytes) = (*entries + 1, *bytes + size);
+        *entries += 1;
+        *bytes += size;
     };
     walk(namespace, "", true, add).await?;
     if functions.is_empty() {
@@ -55,7 +56,8 @@ async fn list_functions(namespace: &Namespace, output: Output) -> Result<(), Err
 }
 
 async fn list_entries(namespace: &Namespace, function: &str, output: Output) -> Result<(), Error> {
-    let (mut is_found, mut paths) = (false, BTreeSet::new());
+    let mut is_found = false;
+    let mut paths = BTreeSet::new();
     let print = |name: &str, id: &str, bytes| {
         if is_of(name, function) {
             is_found = true;
@@ -84,7 +86,8 @@ async fn walk(
 ) -> Result<(), Error> {
     let Namespace { keys, router, .. } = namespace;
     let mut scan = Scan::new(namespace, keys.entries_with(text));
-    let (mut seen, mut progress) = (foldhash::HashSet::default(), Progress::default());
+    let mut seen = foldhash::HashSet::default();
+    let mut progress = Progress::default();
     loop {
         if shows_progress {
             progress.show(scan.progress(), seen.len());
@@ -99,14 +102,10 @@ async fn walk(
         let requests = ids
             .iter()
             .map(|id| Request::on("STRLEN", &keys.entry(id), None::<u8>));
-        for (id, reply) in ids
-            .iter()
-            .zip(router.send(requests, Deadline::after(LIMIT)).await)
-        {
-            match (
-                split_entry_id(id),
-                reply.and_then(|reply| parse(reply.value)),
-            ) {
+        let replies = router.send(requests, Deadline::after(LIMIT)).await;
+        for (id, reply) in ids.iter().zip(replies) {
+            let size = reply.and_then(|reply| parse(reply.value));
+            match (split_entry_id(id), size) {
                 (Some((name, _)), Ok(bytes @ 1..)) => visit(name, id, bytes),
                 (_, Err(fault)) if fault.kind != Kind::Refused => {
                     return Err(Error::unavailable(format_args!("STRLEN failed: {fault}")));

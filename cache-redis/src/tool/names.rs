@@ -33,11 +33,11 @@ fn readings(key: &str) -> Result<Vec<String>, Error> {
         let problem = "the key is not JSON. Write several parts as [5, \"en\"], and put a string that starts with a bracket in double quotes";
         return Ok(vec![json.ok_or_else(|| Error::invalid(problem))?]);
     }
-    let as_typed = is_exact(key).then(|| key.to_owned());
-    Ok(as_typed
-        .into_iter()
-        .chain([json!(key).to_string()])
-        .collect())
+    let as_string = json!(key).to_string();
+    if is_exact(key) {
+        return Ok(vec![key.to_owned(), as_string]);
+    }
+    Ok(vec![as_string])
 }
 
 /// Whether it is `f(key)`, and not a function or a key that ends with a parenthesis.
@@ -75,9 +75,10 @@ fn compact(mut rest: &str) -> Option<String> {
         } else {
             let word = rest.split(PUNCTUATION).next()?.trim_end();
             let is_field = rest[word.len()..].trim_start().starts_with(':');
-            match is_json(word) && !is_field {
-                true => (word.into(), word.len()),
-                false => (json!(word).to_string(), word.len()),
+            if is_json(word) && !is_field {
+                (word.into(), word.len())
+            } else {
+                (json!(word).to_string(), word.len())
             }
         };
         json += &token;
@@ -132,24 +133,28 @@ impl Similar {
             same: vec![BTreeSet::new(); keys.len()],
             ..Self::default()
         };
-        let mut visit = |id: String| {
-            let (name, key) = split_entry_id(&id)?;
+        let visit = |redis_key: &str| {
+            let Some(id) = namespace.keys.id_in(redis_key) else {
+                return;
+            };
+            let Some((name, key)) = split_entry_id(&id) else {
+                return;
+            };
             let indexes = wanted.get(&loosely(key));
             if is_of(name, function) {
-                indexes?
-                    .iter()
-                    .for_each(|&index| _ = similar.same[index].insert(id.clone()));
+                for &index in indexes.into_iter().flatten() {
+                    similar.same[index].insert(id.clone());
+                }
             } else if is_short_for(name, function) {
                 similar.paths.insert(unescape_name(name));
-                similar.elsewhere.extend(indexes.map(|_| id.clone()));
+                if indexes.is_some() {
+                    similar.elsewhere.insert(id);
+                }
             }
-            Some(())
         };
         let scan = Scan::new(namespace, namespace.keys.entries_with(function));
-        if !scan
-            .briefly(|key| _ = namespace.keys.id_in(key).and_then(&mut visit))
-            .await
-        {
+        let is_complete = scan.briefly(visit).await;
+        if !is_complete {
             note(
                 "note: the search for other spellings was cut short. `cachectl ls` prints exact names",
             );
@@ -173,8 +178,16 @@ fn loosely(key: &str) -> String {
             Value::String(text) if text.contains('.') && text.parse::<f64>().is_ok() => {
                 text.truncate(text.trim_end_matches('0').trim_end_matches('.').len());
             }
-            Value::Array(items) => items.iter_mut().for_each(trim_decimals),
-            Value::Object(fields) => fields.values_mut().for_each(trim_decimals),
+            Value::Array(items) => {
+                for item in items {
+                    trim_decimals(item);
+                }
+            }
+            Value::Object(fields) => {
+                for field in fields.values_mut() {
+                    trim_decimals(field);
+                }
+            }
             _ => {}
         }
     }

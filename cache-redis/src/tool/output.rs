@@ -23,9 +23,12 @@ pub struct Output {
 impl Output {
     /// Prints one result, in the form that was asked for.
     pub fn print(self, json: impl Display, lines: impl IntoIterator<Item: Display>) {
-        match self.is_json {
-            true => print_line(json),
-            false => lines.into_iter().for_each(print_line),
+        if self.is_json {
+            print_line(json);
+        } else {
+            for line in lines {
+                print_line(line);
+            }
         }
     }
 }
@@ -56,9 +59,10 @@ fn escape(text: impl Display) -> String {
             '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
                 | '\u{2060}'..='\u{206f}' | '\u{feff}'
         );
-        match symbol.is_control() || is_hidden {
-            true => _ = write!(escaped, "\\u{:04x}", u32::from(symbol)),
-            false => escaped.push(symbol),
+        if symbol.is_control() || is_hidden {
+            _ = write!(escaped, "\\u{:04x}", u32::from(symbol));
+        } else {
+            escaped.push(symbol);
         }
     }
     escaped

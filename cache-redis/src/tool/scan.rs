@@ -61,7 +61,8 @@ impl Scan {
         })?;
         self.cursor = cursor;
         if cursor == 0 {
-            (self.done, self.peer) = (self.done + 1, Peer::default());
+            self.done += 1;
+            self.peer = Peer::default();
         }
         Ok(Some(keys.into_iter().flat_map(String::from_utf8).collect()))
     }
@@ -71,7 +72,11 @@ impl Scan {
         let started = Instant::now();
         while started.elapsed() < BRIEF {
             match self.step().await {
-                Ok(Some(keys)) => keys.iter().for_each(|key| visit(key)),
+                Ok(Some(keys)) => {
+                    for key in &keys {
+                        visit(key);
+                    }
+                }
                 Ok(None) => return true,
                 Err(_) => break,
             }

@@ -1,6 +1,6 @@
 //! `watch`: the log, live.
 
-use std::{mem, time::Duration};
+use std::time::Duration;
 
 use cache_core::{Error, l2::Continuity};
 use serde_json::json;
@@ -14,20 +14,23 @@ const PAUSE: Duration = Duration::from_millis(250);
 
 /// Fails only at the start. From then on it outlasts outages, as an instance does.
 pub async fn run(Session { store, .. }: &Session, output: Output) -> Result<(), Error> {
-    let (mut position, mut is_lost) = (store.follow(None).await?.position, false);
+    let mut position = store.follow(None).await?.position;
+    let mut is_lost = false;
     note("watching the log; press Ctrl-C to stop");
     loop {
         let page = match store.follow(Some(position)).await {
             Ok(page) => page,
             Err(error) => {
-                if !mem::replace(&mut is_lost, true) {
+                if !is_lost {
+                    is_lost = true;
                     note(format_args!("trying again: {error}"));
                 }
                 tokio::time::sleep(PAUSE).await;
                 continue;
             }
         };
-        if mem::take(&mut is_lost) {
+        if is_lost {
+            is_lost = false;
             note("Redis is back");
         }
         if page.continuity != Continuity::Unbroken {
@@ -36,7 +39,8 @@ pub async fn run(Session { store, .. }: &Session, output: Output) -> Result<(), 
             output.print(json!({ "kind": "gap" }), [text]);
         }
         for message in &page.messages {
-            let (at, target) = (time(message.at), target_text(&message.target));
+            let at = time(message.at);
+            let target = target_text(&message.target);
             output.print(
                 message_json(message),
                 [format!("{at}  {:25}  {target}", sender(message))],

@@ -88,7 +88,8 @@ macro_rules! recorder_is_exporter {
             }
 
             fn describe(&self, metric: Metric) {
-                let (name, text) = (metric.name.into(), metric.description.into());
+                let name = metric.name.into();
+                let text = metric.description.into();
                 let unit = $metrics::Unit::from_string(metric.unit.as_str());
                 match metric.kind {
                     Kind::Counter => (**self).describe_counter(name, unit, text),
@@ -103,10 +104,12 @@ macro_rules! recorder_is_exporter {
                     $metrics::Level::INFO,
                     Some(module_path!()),
                 );
-                let (recorder, key) = (*self, &series.$key);
+                let recorder = *self;
+                let key = &series.$key;
                 match series.metric.kind {
                     Kind::Counter => {
-                        (recorder.register_counter(key, &METADATA)).increment(value as u64)
+                        let counter = recorder.register_counter(key, &METADATA);
+                        counter.increment(value as u64);
                     }
                     Kind::Gauge => recorder.register_gauge(key, &METADATA).set(value),
                     Kind::Histogram => recorder.register_histogram(key, &METADATA).record(value),

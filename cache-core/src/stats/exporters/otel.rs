@@ -26,7 +26,8 @@ pub(super) static METER: OnceLock<Instruments> = OnceLock::new();
 /// If it was called before.
 pub fn export_to_opentelemetry(meter: Meter) -> Result<(), Error> {
     let by_name = RwLock::default();
-    (METER.set(Instruments { meter, by_name }))
+    METER
+        .set(Instruments { meter, by_name })
         .map_err(|_| Error::invalid("the cache reports to an OpenTelemetry meter already"))
 }
 
@@ -78,7 +79,8 @@ impl Exporter for Instruments {
     }
 
     fn send(&self, series: &Labelled, value: f64) {
-        let (by_name, attributes) = (self.by_name.read(), &series.attributes);
+        let by_name = self.by_name.read();
+        let attributes = &series.attributes;
         match by_name.get(series.metric.name) {
             Some(Instrument::Counter(counter)) => counter.add(value as u64, attributes),
             Some(Instrument::Gauge(gauge)) => gauge.record(value, attributes),

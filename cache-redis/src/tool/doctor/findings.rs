@@ -49,17 +49,14 @@ pub struct Finding {
 pub fn report(findings: &[Finding], output: Output) -> Result<(), Error> {
     for (topic, title) in TOPICS {
         let found = Vec::from_iter(findings.iter().filter(|finding| finding.topic == topic));
-        let status = match found
-            .iter()
-            .map(|finding| finding.status)
-            .max()
-            .unwrap_or(Status::Ok)
-        {
+        let worst = found.iter().map(|finding| finding.status).max();
+        let status = match worst.unwrap_or(Status::Ok) {
             Status::Ok => "ok",
             Status::Warning => "warning",
             Status::Failure => "failure",
         };
-        let (mut lines, mut list) = (vec![format!("{status:9}{title}")], Vec::new());
+        let mut lines = vec![format!("{status:9}{title}")];
+        let mut list = Vec::new();
         for Finding {
             servers,
             problem,
@@ -76,11 +73,11 @@ pub fn report(findings: &[Finding], output: Output) -> Result<(), Error> {
             lines,
         );
     }
-    match findings
+    let has_failure = findings
         .iter()
-        .any(|finding| finding.status == Status::Failure)
-    {
-        true => Err(Error::invalid("this Redis can't keep every guarantee")),
-        false => Ok(()),
+        .any(|finding| finding.status == Status::Failure);
+    if has_failure {
+        return Err(Error::invalid("this Redis can't keep every guarantee"));
     }
+    Ok(())
 }
