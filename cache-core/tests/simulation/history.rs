@@ -179,6 +179,8 @@ pub enum Intent {
     /// The writer has not come past asking for it.
     Asked,
     Noted,
+    /// It is a repeat, which was scheduled at this millisecond and is noted behind its writer.
+    OfRepeat(u64),
 }
 
 #[derive(Clone, Default, PartialEq)]

@@ -68,14 +68,19 @@ impl Node {
     /// The write has failed or was cancelled. It commits late, and at the worst moments: just
     /// before each repeat.
     fn commit_late(self: &Arc<Self>, scopes: &[Scope]) {
+        let scheduled = self.world.record(|_, now| now.ms);
         for delay in REPEATS {
             let (scopes, almost) = (scopes.to_vec(), sleep(millis(delay - 1)));
             self.spawn(async move |node| {
-                almost.await;
                 node.halt_if_crashed().await;
+                almost.await;
                 let index = node.begin_invalidation(&scopes);
-                node.note(index, |noted, now| noted.cutoff = now);
+                node.note(index, |noted, now| {
+                    noted.cutoff = now;
+                    noted.intent = Intent::OfRepeat(scheduled);
+                });
                 sleep(millis(2)).await;
+                node.halt_if_crashed().await;
                 node.note(index, |noted, now| noted.in_force = now);
                 node.acknowledge_behind(index);
             });

@@ -12,6 +12,8 @@ use crate::{
 const ADOPTION: u64 = 5000;
 /// An intent is cleared this soon after its invalidation.
 const CLEARING: u64 = 500 + HEALTHY_LAG;
+/// Repeats that are due within this time of each other share an intent.
+const SHARING: u64 = 500;
 
 /// An invalidation that calls are held against.
 pub struct Binding {
@@ -78,6 +80,12 @@ fn due(plan: &Plan, history: &History, invalidation: &Invalidation) -> u64 {
         Weather::Calm { .. } if invalidation.intent == Intent::Noted => {
             adopted(history, crashed.ms)
         }
+        Weather::Calm { .. } => match invalidation.intent {
+            Intent::OfRepeat(scheduled) if scheduled + CLEARING < crashed.ms => {
+                adopted(history, crashed.ms.max(invalidation.began.ms + SHARING))
+            }
+            _ => Moment::NEVER.ms,
+        },
         _ => Moment::NEVER.ms,
     }
 }
@@ -117,8 +125,14 @@ pub fn effects(plan: &Plan, history: &History, bindings: &[Binding]) -> Vec<Effe
             invalidation.began.ms,
             history.nodes[invalidation.node].crashed,
         );
+        if let Intent::OfRepeat(_) = invalidation.intent
+            && crashed.ms <= began + SHARING + CLEARING
+        {
+            let taken_over = adopted(history, crashed.ms.max(began + SHARING));
+            add(*names, began, taken_over + CLEARING);
+        }
         let silent_from = match invalidation.intent {
-            Intent::None => None,
+            Intent::None | Intent::OfRepeat(_) => None,
             // Its clearing may overtake it.
             Intent::Asked => Some(began),
             Intent::Noted if plan.is_stormy() => Some(began),
@@ -142,7 +156,9 @@ pub fn effects(plan: &Plan, history: &History, bindings: &[Binding]) -> Vec<Effe
             }
             _ => began,
         };
-        add(*names, first, invalidation.in_force.min(crashed).ms);
+        if began <= crashed.ms {
+            add(*names, first, invalidation.in_force.min(crashed).ms);
+        }
     }
     for load in &history.loads {
         let Some(call) = load.call.map(|call| &history.calls[call]) else {
