@@ -7,7 +7,9 @@ use futures_util::{FutureExt, future::BoxFuture};
 use testkit::memory::{Faults, Request, Store, Wire};
 use tokio::time::{Instant, sleep};
 
-use crate::{commits::make_late, history::Failure, plan::millis, schedules::join};
+use crate::{
+    commits::make_late, functions::Spelled, history::Failure, plan::millis, schedules::join,
+};
 
 type Output = Result<u8, Failure>;
 type Rows = Result<HashMap<u8, u8>, Failure>;
@@ -234,4 +236,37 @@ async fn a_waiter_with_no_l1_has_no_lag_whether_its_flight_used_l2_or_not() {
         let (_, first, second) = tokio::join!(biased; before, load, later);
         assert_eq!((first, second), (Ok(1), Ok(2)));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_gets_the_old_value_that_l2_has_under_its_own_spelling() {
+    let _entered = join(&Store::new(1)).await.0.enter();
+    let builder = Builder::new("f", SECOND).fallible().share_errors();
+    let builder = builder.l1_ttl(millis(100));
+    let cache: Cache<Spelled, Output> = builder.stale_if_error(60 * SECOND).build().unwrap();
+    let stored = cache.get_or_load(&Spelled(0, 1), || async { Ok(1) });
+    assert_eq!(stored.await, Ok(1));
+    sleep(2 * SECOND).await;
+
+    let got = tokio::join!(
+        biased;
+        cache.get_or_load(&Spelled(0, 0), || after(SECOND, FAILED)),
+        cache.get_or_load(&Spelled(0, 1), || async { FAILED }),
+    );
+    assert_eq!(got, (FAILED, Ok(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_value_from_l2_stands_in_for_a_call_that_times_out_in_the_queue() {
+    let _entered = join(&Store::new(1)).await.0.enter();
+    let builder = Builder::new("f", SECOND).fallible().l2_only().max_loads(1);
+    let builder = builder.stale_if_error(60 * SECOND).timeout(SECOND).detach();
+    let cache: Cache<u8, Output> = builder.build().unwrap();
+    assert_eq!(cache.get_or_load(&0, || async { Ok(1) }).await, Ok(1));
+    sleep(2 * SECOND).await;
+
+    let slow = || after(9 * SECOND, Ok(2));
+    let (_, queued) =
+        tokio::join!(biased; cache.get_or_refresh(&1, slow), cache.get_or_refresh(&0, slow));
+    assert_eq!(queued, Ok(1));
 }
