@@ -47,15 +47,13 @@ impl Audience {
 
     pub fn receive(&self, cache: &AnyCache, answer: &Answer) {
         self.depend_on(&answer.node);
+        // The answer may have missed an invalidation, so what is built from it must not be trusted
+        // for longer. A stand-in may be past that time already, by the user's choice.
         if let Some(load) = &self.dependent
             && cache.is_behind(load)
+            && !answer.is_stand_in
         {
-            // The answer may have missed an invalidation, so what is built from it must not be
-            // trusted for longer. A stand-in is past that time already, by the user's choice.
-            let trusted_until = cache.l1.trusted_until(answer.known_good);
-            if cache.clock.now() < trusted_until {
-                load.trust_until(trusted_until);
-            }
+            load.trust_until(cache.l1.trusted_until(answer.known_good));
         }
         if let Some(observer) = &self.observer {
             let age = cache.clock.now().since(answer.loaded_at);

@@ -11,24 +11,20 @@ use crate::{
     stats::Outcome,
 };
 
-/// With this many invalidated flights of a key running, callers let one end before they start
-/// another. Under writes that never pause, each write would otherwise cost the origin a load.
-const MOST_INVALIDATED: usize = 2;
-
 /// Answers a new waiter from L1, or has it wait for a flight. Returns that flight if it is new.
 pub(super) fn join(party: &Party, waiter: &mut Waiter, now: Time) -> Option<Lead> {
     let Party { cache, caller, .. } = party;
     let location = cache.locate(&waiter.key);
     (party.audience).depend_on(location.tags.iter().chain(&location.spelling_tag));
-    // A copy, so that the value is not dropped under the lock if L1 has another.
-    let _old = waiter.old.clone();
+    // No flight has guarded it against invalidations. It may drop a value, so it is before the lock.
+    waiter.old = None;
     let key = waiter.key.clone();
     if !caller.uses_cache {
         return Some(lead(waiter, cache.lead_uncached(key)));
     }
     let mut lock = cache.l1.lock(&key);
     if caller.goal == Goal::Replace {
-        let new = cache.lead(&mut lock, Purpose::Replace, location);
+        let new = cache.lead(&mut lock, Purpose::Replace, location, 0);
         return Some(lead(waiter, new));
     }
     // Another flight may have stored since the caller looked.
@@ -40,26 +36,33 @@ pub(super) fn join(party: &Party, waiter: &mut Waiter, now: Time) -> Option<Lead
     if loads.any(|load| caller.nesting.is_inside(load)) {
         return Some(lead(waiter, cache.lead_uncached(key.clone())));
     }
-    if let Some((flight, role)) = choose(party, waiter, flights, now) {
-        waiter.has_waited_in_vain |= role == Role::Behind;
-        if waiter.has_waited_in_vain {
-            flight.hurry();
-        }
-        if role != Role::Behind {
-            waiter.look_at = look_at(party, waiter, flight, location.address, now);
+    if let Some(state) = choose(party, waiter, flights, now) {
+        match &state {
+            State::Waiting(flight, _) => {
+                waiter.look_at = look_at(party, waiter, flight, location.address, now);
+            }
+            _ => waiter.has_waited_in_vain = true,
         }
         waiter.count_as(Outcome::Coalesced);
-        waiter.state = State::Waiting(flight.clone(), role);
+        waiter.state = state;
+        if waiter.has_waited_in_vain {
+            for flight in waiter.awaited() {
+                flight.hurry();
+            }
+        }
         return None;
     }
+    let is_given_up = |flight: &&Arc<Flight>| {
+        now >= caller.gives_up_on(flight, cache, now) && cache.may_store(flight)
+    };
+    let rivals = flights.iter().filter(is_given_up).count();
     // An invalidation of the key ends a flight's lease. One of a dependency does not, and nor does
     // a thread that has given up on the flight.
-    let keeps_lease = |flight: &Arc<Flight>| {
-        !flight.has_ended() && flight.has_read_invalid()
-            || runtime::is_blocking() && cache.is_rival(flight)
-    };
-    let is_hurried = waiter.has_waited_in_vain || flights.iter().any(keeps_lease);
-    let new = cache.lead(&mut lock, Purpose::Call, location);
+    let keeps_lease = |flight: &Arc<Flight>| !flight.has_ended() && flight.has_read_invalid();
+    let is_hurried = waiter.has_waited_in_vain
+        || flights.iter().any(keeps_lease)
+        || runtime::is_blocking() && rivals > 0;
+    let new = cache.lead(&mut lock, Purpose::Call, location, rivals);
     if is_hurried {
         new.flight.hurry();
     }
@@ -89,16 +92,10 @@ fn serve_from_l1(party: &Party, waiter: &mut Waiter, now: Time) -> bool {
     found.is_some_and(|entry| waiter.offer(&party.cache, entry, status.get(), tier))
 }
 
-/// The flight to wait for, if any is worth it.
-fn choose<'a>(
-    party: &Party,
-    waiter: &Waiter,
-    flights: &'a [Arc<Flight>],
-    now: Time,
-) -> Option<(&'a Arc<Flight>, Role)> {
+/// What to wait for, if anything is worth it.
+fn choose(party: &Party, waiter: &Waiter, flights: &[Arc<Flight>], now: Time) -> Option<State> {
     let Party { cache, caller, .. } = party;
-    let mut invalidated = 0;
-    let mut newest_invalidated = None;
+    let mut invalidated = Vec::new();
     for flight in flights {
         let is_worth_it = match flight.lasting_failure(now) {
             Some(failure) => caller.shares(failure),
@@ -118,18 +115,15 @@ fn choose<'a>(
             } else {
                 Role::Sharer
             };
-            return Some((flight, role));
+            return Some(State::Waiting(flight.clone(), role));
         }
         if !flight.has_ended() {
-            invalidated += 1;
-            newest_invalidated = Some((flight, Role::Behind));
+            invalidated.push(flight.clone());
         }
     }
-    if invalidated >= MOST_INVALIDATED {
-        newest_invalidated
-    } else {
-        None
-    }
+    // With two running, one ends before the next begins. Under writes that never pause, each write
+    // would otherwise cost the origin a load.
+    invalidated.last_chunk().cloned().map(State::Behind)
 }
 
 /// The waiter's own address, if L2 may have a value there that the flight will not bring it.

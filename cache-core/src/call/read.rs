@@ -6,7 +6,7 @@
 
 use std::{
     any::Any,
-    future, iter, mem,
+    mem,
     sync::{Arc, atomic::Ordering::Relaxed},
     thread,
 };
@@ -55,6 +55,11 @@ pub(super) enum Work {
     Jobs(Fetch),
 }
 
+enum Step {
+    Return(Need),
+    Await(Wait),
+}
+
 /// What a read has to wait for.
 #[derive(Clone, Copy)]
 enum Wait {
@@ -62,7 +67,7 @@ enum Wait {
     Look,
     Fetch,
     Store,
-    Flight,
+    Flights,
 }
 
 pub(super) struct Read {
@@ -121,40 +126,42 @@ impl Read {
     pub async fn next(&mut self) -> Need {
         loop {
             match self.step() {
-                Ok(need) => return need,
-                Err(wait) => self.wait(wait).await,
+                Step::Return(need) => return need,
+                Step::Await(wait) => self.wait(wait).await,
             }
         }
     }
 
     /// Does all that takes no waiting.
-    fn step(&mut self) -> Result<Need, Wait> {
+    fn step(&mut self) -> Step {
         loop {
             match &self.work {
-                Work::Load(load, _) if self.may_move(load) => return Ok(Need::Copy),
-                Work::Load(..) => return Ok(Need::Body),
-                Work::Store(_) => return Err(Wait::Store),
-                Work::Jobs(_) => return Ok(Need::Copy),
+                Work::Load(load, _) if self.may_move(load) => return Step::Return(Need::Copy),
+                Work::Load(..) => return Step::Return(Need::Body),
+                Work::Store(_) => return Step::Await(Wait::Store),
+                Work::Jobs(_) => return Step::Return(Need::Copy),
                 Work::Idle | Work::Fetch(_) => {}
             }
             if self.any(|waiter| waiter.look_at.is_some()) {
-                return Err(Wait::Look);
+                return Step::Await(Wait::Look);
             }
             for waiter in &mut self.waiters {
                 waiter.collect(&self.party);
             }
             if self.any(|waiter| matches!(waiter.state, State::Failed(_))) {
-                return Ok(Need::Nothing);
+                return Step::Return(Need::Nothing);
             }
             if let Work::Fetch(fetch) = &self.work {
                 if !fetch.is_ready(&self.party.cache, &self.party.caller) {
-                    return Err(Wait::Fetch);
+                    return Step::Await(Wait::Fetch);
                 }
                 self.begin_load_at_once();
             } else if self.any(Waiter::is_open) {
-                self.join_flights()?;
+                if let Some(wait) = self.join_flights() {
+                    return Step::Await(wait);
+                }
             } else if !self.begin_jobs() {
-                return Ok(Need::Nothing);
+                return Step::Return(Need::Nothing);
             }
         }
     }
@@ -163,8 +170,9 @@ impl Read {
         self.waiters.iter().any(test)
     }
 
-    /// Finds a flight for each waiter that has none, or has given up on its own.
-    fn join_flights(&mut self) -> Result<(), Wait> {
+    /// Finds a flight for each waiter that has none, or has given up on its own. Returns what
+    /// to wait for, if that comes first.
+    fn join_flights(&mut self) -> Option<Wait> {
         let party = &self.party;
         let Party { cache, caller, .. } = party;
         let now = cache.clock.now();
@@ -173,22 +181,28 @@ impl Read {
         }
         let is_new = |waiter: &Waiter| matches!(waiter.state, State::New);
         if !self.any(is_new) {
-            return Err(Wait::Flight);
+            return Some(Wait::Flights);
         }
         let parent = caller.nesting.parent.as_ref();
         if caller.uses_cache && !self.has_asked_log && must_hear_log(cache, parent) {
-            return Err(Wait::Log);
+            return Some(Wait::Log);
         }
         let mut fetch = Fetch::default();
         for waiter in self.waiters.iter_mut().filter(|waiter| is_new(waiter)) {
             if let Some(lead) = join(party, waiter, now) {
                 fetch.add(cache, lead);
+            } else if waiter.look_at.is_none() {
+                // An error that lasts ends the call, so the other keys need no flights.
+                waiter.collect(party);
+                if matches!(waiter.state, State::Failed(_)) {
+                    break;
+                }
             }
         }
         if !fetch.leads().is_empty() {
             self.work = Work::Fetch(fetch);
         }
-        Ok(())
+        None
     }
 
     fn begin_load_at_once(&mut self) {
@@ -250,7 +264,7 @@ impl Read {
             Wait::Look => Box::pin(runtime::on_current(self.look())),
             Wait::Fetch => Box::pin(runtime::on_current(self.fetch())),
             Wait::Store => Box::pin(runtime::on_current(self.store())),
-            Wait::Flight => Box::pin(self.wait_for_flight()),
+            Wait::Flights => Box::pin(self.wait_for_flights()),
         }
     }
 
@@ -306,7 +320,7 @@ impl Read {
         let prepared = async {
             tokio::select! {
                 biased;
-                never = lend_pass(party, own_flights) => never,
+                never = party.caller.lend_pass(&party.cache, own_flights) => never,
                 load = fetch.prepare(&party.cache, &party.caller, &mut self.budget) => load,
             }
         };
@@ -336,19 +350,15 @@ impl Read {
         }
     }
 
-    async fn wait_for_flight(&mut self) {
+    async fn wait_for_flights(&mut self) {
         let party = &self.party;
-        let Some(flight) = self.waiters.iter().find_map(Waiter::flight) else {
-            return;
-        };
-        let clock = &party.cache.clock;
-        let gives_up_at = party.caller.gives_up_on(flight, &party.cache, clock.now());
         let waited = async {
-            tokio::select! {
-                biased;
-                () = flight.until(|| flight.has_ended() || flight.is_overtaken()) => {}
-                () = until(clock, gives_up_at) => {}
-                never = lend_pass(party, iter::once(flight)) => never,
+            for waiter in &self.waiters {
+                waiter.until_news(party).await;
+                let has_answer = |flight: &Arc<Flight>| flight.answer().is_some();
+                if waiter.is_open() && !waiter.flight().is_some_and(has_answer) {
+                    break;
+                }
             }
         };
         if let Err(due) = self.deadlines.limit(party, &self.waiters, waited).await {
@@ -382,7 +392,7 @@ impl Read {
         for waiter in &mut self.waiters {
             waiter.collect(&self.party);
         }
-        if let Some(mut load) = self.leave_work() {
+        if let Some(mut load) = self.leave_work(true) {
             if self.party.caller.goal == Goal::Job {
                 return load.give_up();
             }
@@ -399,14 +409,14 @@ impl Read {
     }
 
     /// Has a task finish the work that may outlive the call. Returns a load that may not.
-    fn leave_work(&mut self) -> Option<Load> {
+    fn leave_work(&mut self, finishes_store: bool) -> Option<Load> {
         match self.take_work() {
             Work::Load(load, Some(copy)) if self.outlives_call(&load) && !thread::panicking() => {
                 copy.move_behind(load, self.budget);
             }
             Work::Load(load, _) => return Some(load),
             // A replacement that is dropped invalidates instead.
-            Work::Store(store) if self.party.caller.goal != Goal::Replace => {
+            Work::Store(store) if finishes_store && self.party.caller.goal != Goal::Replace => {
                 load::spawn(&self.party.cache, None, runtime::on_current(store));
             }
             Work::Store(_) | Work::Fetch(_) | Work::Jobs(_) | Work::Idle => {}
@@ -428,7 +438,7 @@ impl Read {
             let answer = match mem::replace(&mut waiter.state, State::New) {
                 State::Answered(answer) => answer,
                 State::Failed(error) => return Err(error),
-                State::New | State::Waiting(..) => continue,
+                State::New | State::Waiting(..) | State::Behind(_) => continue,
             };
             let job = jobs.next_if(|flight| flight.key == waiter.key);
             let newer = job.and_then(|flight| flight.answer().cloned());
@@ -440,19 +450,10 @@ impl Read {
     }
 }
 
-/// Keeps the load around the call from waiting for flights that queue behind it. It never returns.
-async fn lend_pass<'a, T>(party: &Party, flights: impl Iterator<Item = &'a Arc<Flight>>) -> T {
-    if let Some(parent) = &party.caller.nesting.parent {
-        for flight in flights {
-            party.cache.lend_pass(parent, flight).await;
-        }
-    }
-    future::pending().await
-}
-
 impl Drop for Read {
     fn drop(&mut self) {
-        self.leave_work();
+        // The runtime of a call that is cancelled may never run another task.
+        self.leave_work(self.party.cache.config.options.detach);
         for outcome in self.waiters.iter().filter_map(|waiter| waiter.outcome) {
             self.party.cache.counters.request(outcome);
         }

@@ -1,6 +1,6 @@
 //! One key of a call, from its miss to its answer.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 use super::audience::Audience;
 use crate::{
@@ -52,6 +52,8 @@ pub(super) struct Waiter {
 pub(super) enum State {
     New,
     Waiting(Arc<Flight>, Role),
+    /// These were invalidated before the call began. It lets one end before it starts another.
+    Behind([Arc<Flight>; 2]),
     Answered(Answer),
     Failed(SharedError),
 }
@@ -63,8 +65,6 @@ pub(super) enum Role {
     Sharer,
     /// The flight had failed before it came, and shares its error under `error_ttl`.
     Latecomer,
-    /// The flight was invalidated before the call began. It only lets that one end first.
-    Behind,
 }
 
 impl Waiter {
@@ -94,13 +94,25 @@ impl Waiter {
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.state, State::New | State::Waiting(..))
+        matches!(
+            self.state,
+            State::New | State::Waiting(..) | State::Behind(_)
+        )
     }
 
     pub fn flight(&self) -> Option<&Arc<Flight>> {
         match &self.state {
             State::Waiting(flight, _) => Some(flight),
             _ => None,
+        }
+    }
+
+    /// It looks again as soon as one of these has ended.
+    pub fn awaited(&self) -> &[Arc<Flight>] {
+        match &self.state {
+            State::Waiting(flight, _) => slice::from_ref(flight),
+            State::Behind(flights) => flights,
+            _ => &[],
         }
     }
 
@@ -153,7 +165,10 @@ impl Waiter {
 
     pub fn stand_in(&mut self, entry: Entry) {
         self.count_as(Outcome::StaleHit);
-        self.state = State::Answered(entry.into());
+        self.state = State::Answered(Answer {
+            is_stand_in: true,
+            ..entry.into()
+        });
     }
 
     /// An old value that `stale_if_error` allows. It may have missed an invalidation, but is not
@@ -192,10 +207,33 @@ impl Waiter {
         old.filter(|old| old.node.iter().all(|node| node.is_valid(&cache.trust)))
     }
 
-    /// Leaves its flight, to find another.
+    /// Leaves its flight, to find another. Until then, the old value can stand in at a deadline.
     fn try_again(&mut self, party: &Party) {
         self.old = self.valid_old(party);
         self.state = State::New;
+    }
+
+    /// Waits until there is something to [collect](Self::collect), or to give up on.
+    pub async fn until_news(&self, party: &Party) {
+        let Party { cache, caller, .. } = party;
+        let flights = self.awaited();
+        let now = cache.clock.now();
+        let limits = flights
+            .iter()
+            .map(|one| caller.gives_up_on(one, cache, now));
+        let (Some(limit), Some(first), Some(last)) =
+            (limits.min(), flights.first(), flights.last())
+        else {
+            return;
+        };
+        let is_over = |flight: &Flight| flight.has_ended() || flight.is_overtaken();
+        tokio::select! {
+            biased;
+            () = first.until(|| is_over(first)) => {}
+            () = last.until(|| is_over(last)), if flights.len() > 1 => {}
+            () = cache.clock.sleep_until(limit) => {}
+            never = caller.lend_pass(cache, flights.iter()) => never,
+        }
     }
 
     /// Takes what its flight has brought, if that has ended. It may have to find another.
@@ -212,7 +250,6 @@ impl Waiter {
             party.audience.note_wait();
         }
         match flight.ending() {
-            _ if role == Role::Behind => self.try_again(party),
             Some(Ending::Failed(failure)) => self.take_failure(party, &flight, failure),
             Some(Ending::Unshared) if role != Role::Leader || flight.answer().is_none() => {
                 self.tries.failures = MOST_FAILURES;
@@ -226,10 +263,15 @@ impl Waiter {
         }
     }
 
-    /// Stops waiting for a flight that is stuck, or whose key has a value by now.
+    /// Stops waiting for flights that can bring it nothing any more.
     pub fn give_up_if_due(&mut self, party: &Party, now: Time) {
-        let Some(flight) = self.flight() else { return };
-        if flight.is_overtaken() || now >= party.caller.gives_up_on(flight, &party.cache, now) {
+        let is_behind = matches!(self.state, State::Behind(_));
+        let is_due = |flight: &Arc<Flight>| {
+            is_behind && flight.has_ended()
+                || flight.is_overtaken()
+                || now >= party.caller.gives_up_on(flight, &party.cache, now)
+        };
+        if self.awaited().iter().any(is_due) {
             party.audience.note_wait();
             self.try_again(party);
         }
@@ -271,6 +313,9 @@ impl Waiter {
         if !was_valid_at_start(party, flight, &answer.node) {
             self.has_waited_in_vain = true;
             self.try_again(party);
+        } else if role == Role::Leader && answer.is_stand_in {
+            self.count_as(Outcome::StaleHit);
+            self.state = State::Answered(answer.clone());
         } else if role == Role::Leader
             && let Some(entry) = answer.entry()
         {
@@ -283,8 +328,8 @@ impl Waiter {
         } else if is_recent_enough(party, flight) || loaded_during_call(party, flight) {
             self.state = State::Answered(answer.clone());
         } else {
-            // L2 should have the value now, unless it was invalidated.
-            self.has_waited_in_vain |= answer.has_waited && !party.cache.l1.is_current(flight);
+            // L2 has the value now, unless it was invalidated.
+            self.has_waited_in_vain |= answer.has_waited;
             self.try_again(party);
         }
     }

@@ -33,6 +33,8 @@ pub(crate) struct Answer {
     pub life: Option<Life>,
     /// Whether it took a wait for a load, here or on another instance.
     pub has_waited: bool,
+    /// Whether it is served only because of `stale_if_error`.
+    pub is_stand_in: bool,
 }
 
 impl Answer {
@@ -56,6 +58,7 @@ impl From<Entry> for Answer {
             node: entry.node,
             life: Some(entry.life),
             has_waited: false,
+            is_stand_in: false,
         }
     }
 }

@@ -106,6 +106,7 @@ pub(crate) fn refresh_behind(
         }
         let mut caller = Caller::new(&cache, &Context::default());
         caller.goal = Goal::Job;
+        caller.nesting.within_batch = cache.config.options.batched;
         let mut budget = Budget::default();
         let load = tokio::select! {
             biased;

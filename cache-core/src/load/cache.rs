@@ -24,7 +24,7 @@ use crate::{
     },
     config::Config,
     context::Context,
-    dependencies::{Dependencies, Nesting, Node, Tracker, Trust},
+    dependencies::{Dependencies, Node, Tracker, Trust},
     invalidate::{Invalidation, Invalidator},
     l1::{Entry, Flight, KeyLock, L1, Memory, Purpose, Tags},
     l2::{Address, Client, Leases, Target},
@@ -32,11 +32,9 @@ use crate::{
     stats::Counters,
 };
 
-/// How long a blocked thread waits for a load, until the function has shown how long its loads take.
-const FIRST_PATIENCE_OF_THREADS: Duration = Duration::from_secs(1);
+/// The bounds on how long a blocked thread waits for a load before it starts another.
+const MOST_PATIENCE_OF_THREADS: Duration = Duration::from_secs(1);
 const LEAST_PATIENCE_OF_THREADS: Duration = Duration::from_millis(50);
-/// Beyond this many rivals, every patience is at its longest.
-const MOST_RIVALS: usize = 32;
 
 /// What an instance gives each of its caches.
 #[derive(Clone)]
@@ -70,7 +68,7 @@ pub(crate) struct AnyCache {
     pub(super) backoff: Arc<Backoff>,
     pub(super) limiter: Option<Arc<Limiter>>,
     pub(super) windows: Windows,
-    call_graph: Arc<CallGraph>,
+    pub(super) call_graph: Arc<CallGraph>,
     /// In nanoseconds.
     patience_of_threads: AtomicU64,
 }
@@ -107,7 +105,7 @@ impl AnyCache {
             limiter: l1.config.options.max_loads.map(limiter),
             windows: Windows::default(),
             call_graph: services.call_graph,
-            patience_of_threads: AtomicU64::new(nanos(FIRST_PATIENCE_OF_THREADS)),
+            patience_of_threads: AtomicU64::new(nanos(MOST_PATIENCE_OF_THREADS)),
             l1,
             invalidator,
             clock,
@@ -131,31 +129,6 @@ impl AnyCache {
     /// Whether an invalidation that returned elsewhere before `load` began may be unheard here.
     pub fn is_behind(&self, load: &Tracker) -> bool {
         self.client().is_some() && !self.invalidator.follower.has_heard(load.began)
-    }
-
-    /// The place of a call that L1 could not answer.
-    pub(super) fn nesting_in(&self, context: &Context) -> Nesting {
-        let Some(parent) = context.running_load() else {
-            return Nesting::default();
-        };
-        self.call_graph.add(parent.function, self.number);
-        Nesting {
-            parent: Some(parent.clone()),
-            is_tracked: !context.is_untracked,
-            within_batch: parent.nesting.within_batch,
-        }
-    }
-
-    /// Keeps `parent` from waiting for a flight that queues behind it. It returns once the flight
-    /// has ended, if at all.
-    pub async fn lend_pass(&self, parent: &Tracker, flight: &Arc<Flight>) {
-        if self.limiter.is_none() || flight.tracker.get().is_some() {
-            return;
-        }
-        if !flight.has_pass() {
-            (self.call_graph.lend_pass(parent, self.number, flight)).await;
-        }
-        flight.until(|| flight.has_ended()).await;
     }
 
     pub fn locate(&self, key: &AnyKey) -> Location {
@@ -191,8 +164,15 @@ impl AnyCache {
         self.dependencies.node(&Target::Tag(tag.to_owned()))
     }
 
-    /// Starts a flight. Invalidations find it from now on, before it has read anything.
-    pub fn lead(&self, lock: &mut KeyLock<'_>, purpose: Purpose, location: Location) -> Lead {
+    /// Starts a flight. Invalidations find it from now on, before it has read anything. `rivals` is
+    /// how many running flights of the key it is to take over from.
+    pub fn lead(
+        &self,
+        lock: &mut KeyLock<'_>,
+        purpose: Purpose,
+        location: Location,
+        rivals: usize,
+    ) -> Lead {
         let Location {
             mut tags,
             spelling_tag,
@@ -205,8 +185,7 @@ impl AnyCache {
             // A replacement invalidates that tag itself, and takes it and the lease afterwards.
             address = None;
         }
-        let rivals = lock.flights().iter().filter(|other| self.is_rival(other));
-        let rivals = rivals.take(MOST_RIVALS).count() as u32;
+        let rivals = u32::try_from(rivals).unwrap_or(u32::MAX);
         let key = lock.key.clone();
         let flight = Flight::new(key, purpose, tags, address, rivals, self.clock.now());
         lock.add(&flight);
@@ -221,7 +200,7 @@ impl AnyCache {
     }
 
     /// Whether the flight may yet store a value for callers.
-    pub fn is_rival(&self, flight: &Flight) -> bool {
+    pub fn may_store(&self, flight: &Flight) -> bool {
         flight.purpose.is_shared() && !flight.has_ended() && self.l1.is_current(flight)
     }
 
@@ -248,9 +227,9 @@ impl AnyCache {
         patience.saturating_mul(4_u32.saturating_pow(rivals))
     }
 
-    /// Notes the time of a load that beat its rivals, and so was not held up by their waiters.
-    pub(super) fn note_winning_time(&self, took: Duration) {
-        let patience = LEAST_PATIENCE_OF_THREADS.max(took * 4);
+    /// Notes the time of a load that a waiting thread ran for itself, and so did not hold up.
+    pub(super) fn note_time_of_rival(&self, took: Duration) {
+        let patience = (took * 4).clamp(LEAST_PATIENCE_OF_THREADS, MOST_PATIENCE_OF_THREADS);
         self.patience_of_threads.store(nanos(patience), Relaxed);
     }
 

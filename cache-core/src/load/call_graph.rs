@@ -4,12 +4,10 @@
 //! it. The function then leads back to itself. So a load in such a circle has one *pass*, with
 //! which one of the flights that it waits for may load without a permit.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use parking_lot::RwLock;
 use tokio::sync::Notify;
-
-use crate::{dependencies::Tracker, l1::Flight};
 
 /// Functions are known by their numbers.
 #[derive(Default)]
@@ -33,22 +31,19 @@ impl CallGraph {
         calls.retain(|&(caller, callee)| caller != function && callee != function);
     }
 
-    /// Gives `parent`'s pass to a flight of `function` that it waits for, once that is free and the
-    /// two functions are known to be in a circle. Otherwise it never returns.
-    pub async fn lend_pass(&self, parent: &Tracker, function: u64, flight: &Arc<Flight>) {
+    /// Returns once `first` is known to lead to `last`, if ever.
+    pub async fn until_leads_to(&self, first: u64, last: u64) {
         loop {
             let grown = self.grown.notified();
-            if self.leads_to(function, parent.function) {
-                break;
+            if self.leads_to(first, last) {
+                return;
             }
             grown.await;
         }
-        if let Ok(pass) = parent.pass().acquire_owned().await {
-            flight.give_pass(pass);
-        }
     }
 
-    fn leads_to(&self, first: u64, last: u64) -> bool {
+    /// Whether `first` is `last`, or has called it by some way.
+    pub fn leads_to(&self, first: u64, last: u64) -> bool {
         let calls = self.calls.read();
         let mut seen = BTreeSet::from([first]);
         let mut unvisited = vec![first];

@@ -1,6 +1,6 @@
 //! What flights need to know of the call that drives them or waits for them.
 
-use std::time::Duration;
+use std::{future, sync::Arc, time::Duration};
 
 use nohash_hasher::IntSet;
 
@@ -52,7 +52,15 @@ pub(crate) struct Caller {
 
 impl Caller {
     pub fn new(cache: &AnyCache, context: &Context) -> Self {
-        let nesting = cache.nesting_in(context);
+        let mut nesting = Nesting::default();
+        if let Some(parent) = context.running_load() {
+            cache.call_graph.add(parent.function, cache.number);
+            nesting = Nesting {
+                parent: Some(parent.clone()),
+                is_tracked: !context.is_untracked,
+                within_batch: parent.nesting.within_batch,
+            };
+        }
         let waits_until = if nesting.within_batch {
             cache.clock.now() + LONGEST_WAIT_IN_BATCH
         } else {
@@ -69,12 +77,44 @@ impl Caller {
             keys: IntSet::default(),
             window_key: None,
         };
-        caller.nesting.within_batch |= cache.config.options.batched;
         if context.is_refreshing && !context.is_bypassed {
             caller.goal = Goal::Replace;
             caller.uses_cache = cache.is_on();
         }
         caller
+    }
+
+    /// Whether the function leads back to the load that made the call.
+    pub(super) fn is_in_circle(&self, cache: &AnyCache) -> bool {
+        let parent = self.nesting.parent.as_ref();
+        parent.is_some_and(|load| cache.call_graph.leads_to(cache.number, load.function))
+    }
+
+    /// In a circle, gives the pass of the load around the call to each of `flights` in turn, so that
+    /// none queues behind that load. Poll it while waiting for them. It never returns.
+    pub async fn lend_pass<'a, T>(
+        &self,
+        cache: &AnyCache,
+        flights: impl Iterator<Item = &'a Arc<Flight>>,
+    ) -> T {
+        if cache.limiter.is_some()
+            && let Some(parent) = &self.nesting.parent
+        {
+            (cache
+                .call_graph
+                .until_leads_to(cache.number, parent.function))
+            .await;
+            for flight in flights {
+                if flight.tracker.get().is_none()
+                    && !flight.has_pass()
+                    && let Ok(pass) = parent.pass().acquire_owned().await
+                {
+                    flight.give_pass(pass);
+                }
+                flight.until(|| flight.has_ended()).await;
+            }
+        }
+        future::pending().await
     }
 
     /// Whether the call would have failed by itself as that load did.

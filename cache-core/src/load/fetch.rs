@@ -73,25 +73,27 @@ impl Fetch {
             return;
         }
         let options = &cache.config.options;
-        let mut flights = lock.flights().iter();
+        let mut rivals = 0;
         let (purpose, attempt) = match job {
             // It may have been invalidated since it was served.
             Job::Audit if kept.is_none() && options.use_l1 => return,
             Job::Audit => (Purpose::Audit, None),
             Job::Refresh(attempt) => {
-                let is_in_hand = flights.any(|flight| {
-                    let stuck_at = flight.active_at() + options.patience(flight.rivals);
-                    let has_failed = flight.lasting_failure(now).is_some();
-                    cache.is_rival(flight) && now < stuck_at
-                        || has_failed && cache.l1.is_current(flight)
-                });
-                if is_in_hand {
-                    return;
+                for flight in lock.flights() {
+                    if flight.lasting_failure(now).is_some() && cache.l1.is_current(flight) {
+                        return;
+                    }
+                    if cache.may_store(flight) {
+                        if now < flight.active_at() + options.patience(flight.rivals) {
+                            return;
+                        }
+                        rivals += 1;
+                    }
                 }
                 (Purpose::Refresh, Some(attempt))
             }
         };
-        let mut lead = cache.lead(&mut lock, purpose, location);
+        let mut lead = cache.lead(&mut lock, purpose, location, rivals);
         drop(lock);
         lead.old = Some(served);
         lead.attempt = attempt;
@@ -226,14 +228,19 @@ impl Fetch {
             }
             return permit;
         }
-        let permit = self.queue(cache, limiter).await;
+        let permit = self.queue(cache, caller, limiter).await;
         // Loading such a key would spend room at the origin on a value that can't be stored.
         self.leads.retain(|lead| !lead.flight.is_overtaken());
         permit
     }
 
     /// `None` if one of the flights was given a pass instead.
-    async fn queue(&self, cache: &AnyCache, limiter: &Arc<Limiter>) -> Option<Permit> {
+    async fn queue(
+        &self,
+        cache: &AnyCache,
+        caller: &Caller,
+        limiter: &Arc<Limiter>,
+    ) -> Option<Permit> {
         let options = &cache.config.options;
         let passes = self.leads.iter().map(|lead| {
             let flight = &lead.flight;
@@ -247,10 +254,12 @@ impl Fetch {
                 cache.clock.sleep(pause).await;
             }
         };
+        // A refresh that gave way to its own inner call would never end.
+        let stops_jobs = !caller.is_in_circle(cache);
         tokio::select! {
             biased;
             _ = select_all(passes) => None,
-            permit = limiter.acquire(options.takeover_after) => Some(permit),
+            permit = limiter.acquire(options.takeover_after, stops_jobs) => Some(permit),
             never = show_life => never,
         }
     }
@@ -342,18 +351,19 @@ fn accept(cache: &AnyCache, lead: &mut Lead, entry: Entry) -> bool {
         return false;
     }
     let attempt = &mut lead.attempt;
-    match freshness::judge(cache, hash, &entry.life, Status::Usable, attempt, now) {
-        Some(Freshness::Fresh) if attempt.take().is_some() => cache.backoff.forget(hash),
-        Some(_) => {}
-        None => {
-            flight.set_old(entry.clone());
-            lead.old = Some(entry);
-            return false;
-        }
+    let judged = freshness::judge(cache, hash, &entry.life, Status::Usable, attempt, now);
+    let Some(freshness) = judged else {
+        flight.set_old(entry.clone());
+        lead.old = Some(entry);
+        return false;
+    };
+    if freshness == Freshness::Fresh && attempt.take().is_some() {
+        cache.backoff.forget(hash);
     }
     cache.keep_found(flight, &entry, now);
     flight.set_answer(Answer {
         has_waited: lead.has_waited || lead.tries.holders.count > 0,
+        is_stand_in: freshness == Freshness::StandIn,
         ..entry.into()
     });
     lead.end(Ending::Over);

@@ -58,12 +58,12 @@ impl Limiter {
         })
     }
 
-    /// The permit lasts for `longest` at most.
-    pub async fn acquire(self: &Arc<Self>, longest: Duration) -> Permit {
+    /// The permit lasts for `longest` at most. With `stops_jobs`, it may be one that was spare.
+    pub async fn acquire(self: &Arc<Self>, longest: Duration, stops_jobs: bool) -> Permit {
         let (grant, granted) = oneshot::channel();
         let limiter = self.clone();
         let permit = self.hold(longest, async move {
-            let room = limiter.wait().await;
+            let room = limiter.wait(stops_jobs).await;
             _ = grant.send(());
             room
         });
@@ -118,7 +118,7 @@ impl Limiter {
         }
     }
 
-    async fn wait(&self) -> Option<OwnedSemaphorePermit> {
+    async fn wait(&self, stops_jobs: bool) -> Option<OwnedSemaphorePermit> {
         struct Queued<'a>(&'a AtomicU64);
         impl Drop for Queued<'_> {
             fn drop(&mut self) {
@@ -131,7 +131,7 @@ impl Limiter {
             if let Ok(permit) = self.permits.clone().try_acquire_owned() {
                 return Some(permit);
             }
-            while let Some(stop) = spares.pop_back() {
+            while stops_jobs && let Some(stop) = spares.pop_back() {
                 if stop.send(()).is_ok() {
                     break;
                 }

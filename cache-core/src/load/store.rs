@@ -77,6 +77,7 @@ impl Store {
             node: self.sources.clone(),
             life: None,
             has_waited: true,
+            is_stand_in: false,
         }
     }
 
@@ -86,6 +87,9 @@ impl Store {
             Purpose::Uncached => return,
             Purpose::Audit => return self.audit(&lead, value),
             Purpose::Call | Purpose::Refresh | Purpose::Replace => {}
+        }
+        if lead.flight.is_blocking && lead.flight.rivals > 0 {
+            cache.note_time_of_rival(self.took);
         }
         let mut life = None;
         if !is_doubtful {
@@ -186,13 +190,7 @@ impl Store {
         let wins = cache.l1.is_current(flight) && kept_at <= Some(self.started);
         if wins {
             for other in lock.flights() {
-                if Arc::ptr_eq(other, flight) || !other.purpose.is_shared() {
-                    continue;
-                }
-                if other.is_blocking && other.tracker.get().is_some() && cache.is_rival(other) {
-                    cache.note_winning_time(self.took);
-                }
-                if row.is_some() {
+                if row.is_some() && other.purpose.is_shared() && !Arc::ptr_eq(other, flight) {
                     other.overtake();
                 }
             }

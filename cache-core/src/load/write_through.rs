@@ -22,11 +22,14 @@ use crate::{
     },
     config::shape::Convert,
     context::Context,
-    dependencies::Tracker,
+    dependencies::{Nesting, Tracker},
     invalidate::Invalidation,
     l1::Purpose,
     l2::{Budget, Target},
 };
+
+/// No cache has this number.
+const NO_FUNCTION: u64 = 0;
 
 /// Nothing is awaited while an error is held, so the future is `Send` even if the error is not.
 pub(crate) async fn write_through<R>(
@@ -76,7 +79,7 @@ impl PendingWrite {
             replacement.is_in_doubt = true;
             let mut lead = if cache.is_on() && !context.is_bypassed {
                 let location = cache.locate(&key);
-                cache.lead(&mut cache.l1.lock(&key), Purpose::Replace, location)
+                cache.lead(&mut cache.l1.lock(&key), Purpose::Replace, location, 0)
             } else {
                 cache.lead_uncached(key.clone())
             };
@@ -94,11 +97,17 @@ impl PendingWrite {
             replacement.intent = intent;
             lead.lease = leases.next().flatten();
 
-            let mut nesting = cache.nesting_in(&context);
-            nesting.is_tracked = false;
+            // A write holds no permit, so its calls count as those of the load around it.
+            let parent = context.running_load();
+            let function = parent.map_or(NO_FUNCTION, |load| load.function);
+            let nesting = Nesting {
+                parent: parent.cloned(),
+                is_tracked: false,
+                within_batch: parent.is_some_and(|load| load.nesting.within_batch),
+            };
             let own_name = Some(Target::Key(cache.config.names.id(&key)));
             let dependencies = cache.dependencies.clone();
-            let tracker = Tracker::new(cache.number, nesting, began, own_name, dependencies);
+            let tracker = Tracker::new(function, nesting, began, own_name, dependencies);
             _ = lead.flight.tracker.set(tracker.clone());
             Box::new(Self {
                 cache: cache.clone(),

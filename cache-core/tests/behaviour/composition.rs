@@ -61,6 +61,57 @@ async fn a_value_built_in_an_outage_is_trusted_no_longer_than_its_source() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn that_holds_if_the_source_runs_out_during_a_load_in_between() {
+    #[cached(ttl = 600, skip(db))]
+    async fn slow(db: &Db) -> Row {
+        let row = inner(db, 1).await;
+        after(secs(2), async { row }).await
+    }
+    #[cached(ttl = 600, skip(db))]
+    async fn outermost(db: &Db) -> Row {
+        slow(db).await
+    }
+
+    let (db, a, _b) = pair().await;
+    let _entered = a.instance.enter();
+    inner(&db, 1).await.unwrap();
+    a.set_wire(Wire::Down);
+    db.set(1, 7);
+    assert_eq!(after(secs(4), outermost(&db)).await.unwrap(), Some(0));
+    assert_eq!(outermost(&db).await.unwrap(), Some(7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn max_loads_holds_for_calls_inside_writes() {
+    let (db, _entered) = alone();
+    let cache = price_cache();
+    let write = async |id| cache.write_through(&id, price(&db, id + 1000)).await;
+    join_all((0..200).map(write)).await;
+    assert_eq!((db.loads(), db.state().peak), (200, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_does_not_give_way_to_its_own_inner_calls() {
+    #[cached(ttl = 1, stale = 600, max_loads = 1, max_age = |sum| secs(600 * u64::from(*sum > 1)))]
+    fn sum(node: u32) -> BoxFuture<'static, u32> {
+        Box::pin(async move {
+            sleep(LOAD).await;
+            if node > 0 {
+                return 1;
+            }
+            let (left, right) = join!(sum(1), sum(2));
+            left + right
+        })
+    }
+
+    let (_, _entered) = alone();
+    sum(0).await;
+    after(secs(2), sum(0)).await;
+    cache_core::flush().await;
+    assert_eq!(sum_cache().peek(&0), Some(2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn max_loads_holds_at_any_depth() {
     #[cached(ttl = 600, skip(db), max_loads = 50)]
     async fn page(db: &Db, id: u32) -> Row {

@@ -234,3 +234,18 @@ async fn a_slow_detached_load_is_stored_and_gets_few_rivals() {
     assert_eq!(b.run(detached(&db, 1)).await.unwrap(), Some(0));
     assert_eq!(db.loads(), 3, "at 0, 2 and 6 seconds");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_invalidated_load_that_hangs_holds_up_nobody() {
+    for hung in 0..2 {
+        let (db, _entered) = alone();
+        let call = async |place: u32| {
+            sleep(ms(1) * place).await;
+            db.state().delay = (place == hung).then_some(secs(3600));
+            invalidate_tag("hot").await.unwrap();
+            tokio::time::timeout(secs(1), timed(hot(&db, 1))).await
+        };
+        let last = join_all([0, 1, 2].map(call)).await.pop().unwrap();
+        assert!(last.unwrap().1 <= 2 * LOAD);
+    }
+}
