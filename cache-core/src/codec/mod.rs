@@ -23,6 +23,6 @@ pub(crate) use self::{
     compare::{Comparison, Equal, Print, ValueIn, equal},
     digest::{AnyDigest, digest},
     format::Refusal,
-    size::{Sizing, size_of_serialized},
+    size::Sizing,
     value::ValueCodec,
 };

@@ -10,18 +10,17 @@ use std::{
 };
 
 use serde::Serialize;
-pub(crate) use serialized::size_of_serialized;
+use serialized::SerializedSize;
 
 use super::compare::{Print, ValueIn, crates_in};
-use crate::base::value::view_any;
 
-/// How the size of a cache's values is found.
+/// How the size of a cache's keys or values is found.
 #[derive(Clone, Copy)]
 pub(crate) enum Sizing {
     /// The type owns nothing on the heap.
     Exact,
     Serialized {
-        size: fn(&dyn Any, usize) -> usize,
+        size: SerializedSize,
         type_name: fn() -> &'static str,
     },
     Printed(Print, ValueIn),
@@ -43,7 +42,7 @@ impl Sizing {
             return Self::Exact;
         }
         Self::Serialized {
-            size: size::<T>,
+            size: SerializedSize::new::<T>(),
             type_name: type_name::<T>,
         }
     }
@@ -65,7 +64,7 @@ impl Sizing {
     pub fn of(&self, stored: &dyn Any, most: usize) -> usize {
         let seen = match self {
             Self::Exact | Self::Unknown => 0,
-            Self::Serialized { size, .. } => size(stored, most),
+            Self::Serialized { size, .. } => size.of(stored, most),
             Self::Printed(print, value_in) => match value_in(stored) {
                 Some(value) => printed::size(print, value, most),
                 None => 0,
@@ -73,8 +72,4 @@ impl Sizing {
         };
         seen.max(size_of_val(stored))
     }
-}
-
-fn size<T: Serialize + 'static>(value: &dyn Any, most: usize) -> usize {
-    size_of_serialized(view_any::<T>(value), most)
 }

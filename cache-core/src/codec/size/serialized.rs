@@ -3,14 +3,22 @@
 //! Each part of a value takes some bytes *in place*, in whatever holds it, and may own more on the
 //! heap. The serializer returns the former and sums up the latter.
 
-use std::{any::type_name, fmt, mem::needs_drop, ptr};
+use std::{
+    any::{Any, type_name},
+    fmt,
+    mem::needs_drop,
+    ptr,
+};
 
 use foldhash::HashSet;
 use serde::{Serialize, Serializer, ser};
 use serde_json::{Map, Value};
 
 use super::layout::{HANDLE, Layout, block};
-use crate::codec::format::{MAX_DEPTH, stack_position, without_panic};
+use crate::{
+    base::value::view_any,
+    codec::format::{MAX_DEPTH, stack_position, without_panic},
+};
 
 const POINTER: usize = size_of::<usize>();
 
@@ -24,25 +32,43 @@ const JSON_OBJECT: Layout = if size_of::<Map<String, Value>>() == HANDLE {
     Layout::HashTable
 };
 
-/// If the value fails to serialize, nests too deep or passes `most`, it is what was seen until then.
-pub(crate) fn size_of_serialized<T: Serialize>(value: &T, most: usize) -> usize {
-    if !needs_drop::<T>() {
-        return size_of::<T>();
+/// Measures the values of one type. Only one small function is compiled for each type.
+#[derive(Clone, Copy)]
+pub(crate) struct SerializedSize(fn(&dyn Any, &mut Walk) -> InPlace);
+
+impl SerializedSize {
+    pub const fn new<T: Serialize + 'static>() -> Self {
+        fn visit<T: Serialize + 'static>(value: &dyn Any, walk: &mut Walk) -> InPlace {
+            view_any::<T>(value).serialize(walk)
+        }
+        Self(visit::<T>)
     }
-    size_of::<T>() + heap_of(most, &|walk| walk.field(value))
+
+    /// If the value fails to serialize, nests too deep or passes `most`, it is what was seen until then.
+    pub fn of(self, value: &dyn Any, most: usize) -> usize {
+        let mut walk = Walk {
+            heap: 0,
+            most,
+            depth: 0,
+            steps: 0,
+            counted: None,
+            stack_start: stack_position(),
+        };
+        let size = size_of_val(value);
+        if let Some(shown) = without_panic(|| self.0(value, &mut walk).ok()) {
+            walk.heap += behind_pointer(size, shown);
+        }
+        size + walk.heap
+    }
 }
 
-fn heap_of(most: usize, visit: &dyn Fn(&mut Walk) -> InPlace) -> usize {
-    let mut walk = Walk {
-        heap: 0,
-        most,
-        depth: 0,
-        steps: 0,
-        counted: None,
-        stack_start: stack_position(),
-    };
-    without_panic(|| visit(&mut walk).ok());
-    walk.heap
+/// A part that shows more in place than its size keeps that on the heap, as a `Box` or an `Arc` does.
+fn behind_pointer(size: usize, shown: usize) -> usize {
+    if size == POINTER && shown > size {
+        block(shown + POINTER)
+    } else {
+        shown.saturating_sub(size)
+    }
 }
 
 struct Walk {
@@ -86,12 +112,7 @@ impl Walk {
     }
 
     fn note_field(&mut self, address: usize, size: usize, shown: usize, steps: usize) {
-        if size == POINTER && shown > size {
-            // A `Box` or an `Arc`.
-            self.heap += block(shown + POINTER);
-        } else {
-            self.heap += shown.saturating_sub(size);
-        }
+        self.heap += behind_pointer(size, shown);
         if steps >= STEPS_TO_REMEMBER && !self.is_temporary(address) {
             self.counted.get_or_insert_default().insert(address);
         }

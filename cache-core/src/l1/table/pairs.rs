@@ -15,7 +15,7 @@ use crate::{
         key::{AnyKey, Key},
         value::{AnyValue, view},
     },
-    codec::size_of_serialized,
+    codec::Sizing,
 };
 
 /// All that a hit reads of an entry.
@@ -91,7 +91,7 @@ impl<K: Key, V: Clone + Send + Sync + 'static> Pairs for TypedPairs<K, V> {
         let key = key.get::<K>().clone();
         let value = view::<V>(value).clone();
         // It needs no bound, since all of the key has just been hashed.
-        let key_bytes = size_of_serialized(&key, usize::MAX);
+        let key_bytes = const { Sizing::serialized::<K>() }.of(&key, usize::MAX);
         (
             Box::new(Pair {
                 key,
