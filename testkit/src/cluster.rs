@@ -1,6 +1,6 @@
-use std::time::Instant;
+use std::{process::Command, time::Instant};
 
-use crate::{Server, wait_until};
+use crate::{server::Server, wait::wait_until};
 
 const SLOTS: usize = 16_384;
 const CONFIG: &str = "cluster-enabled yes
@@ -96,18 +96,80 @@ impl Cluster {
     /// Moves the slot of `key` to `nodes[to]`. `halfway` runs when the keys have moved and the slot
     /// has not, so that clients are redirected with `ASK`.
     pub async fn move_slot(&self, key: &str, to: usize, halfway: impl Future<Output = ()>) {
-        let (from, to) = (&self.nodes[self.owner(key)], &self.nodes[to]);
+        let moving = self.begin_move(key, to);
+        moving.carry_all();
+        halfway.await;
+        moving.finish();
+    }
+
+    /// Opens the slot of `key` for a move to `nodes[to]`. No key has moved yet.
+    pub fn begin_move(&self, key: &str, to: usize) -> SlotMove<'_> {
+        let from = &self.nodes[self.owner(key)];
+        let to = &self.nodes[to];
         let slot = from.query::<u16>(&["CLUSTER", "KEYSLOT", key]).to_string();
         to.run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(from)]);
         from.run(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(to)]);
-        let port = to.port().to_string();
-        for key in from.query::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", &slot, "1000000"]) {
-            from.run(&["MIGRATE", "127.0.0.1", &port, &key, "0", "10000"]);
+        SlotMove { from, to, slot }
+    }
+
+    /// Runs `redis-cli --cluster fix`. Where two nodes have a key, the one that had moved wins.
+    pub fn fix(&self) {
+        let seed = format!("127.0.0.1:{}", self.nodes[0].port());
+        let output = Command::new("redis-cli")
+            .args([
+                "--cluster",
+                "fix",
+                &seed,
+                "--cluster-yes",
+                "--cluster-replace",
+            ])
+            .output()
+            .expect("can't run redis-cli");
+        let report = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success(), "{report}");
+    }
+}
+
+/// A slot on its way from one primary to another.
+pub struct SlotMove<'a> {
+    from: &'a Server,
+    to: &'a Server,
+    slot: String,
+}
+
+impl SlotMove<'_> {
+    /// Moves one key, which must exist.
+    pub fn carry(&self, key: &str) {
+        let port = self.to.port().to_string();
+        let reply: String = self
+            .from
+            .query(&["MIGRATE", "127.0.0.1", &port, key, "0", "10000"]);
+        assert_eq!(reply, "OK", "{key}");
+    }
+
+    /// Moves the keys that are left.
+    pub fn carry_all(&self) {
+        let port = self.to.port().to_string();
+        let keys: Vec<String> =
+            self.from
+                .query(&["CLUSTER", "GETKEYSINSLOT", &self.slot, "1000000"]);
+        for key in keys {
+            self.from
+                .run(&["MIGRATE", "127.0.0.1", &port, &key, "0", "10000"]);
         }
-        halfway.await;
-        for node in [to, from] {
-            node.run(&["CLUSTER", "SETSLOT", &slot, "NODE", &id(to)]);
+    }
+
+    /// Moves the keys that are left, and then the slot.
+    pub fn finish(self) {
+        self.carry_all();
+        for node in [self.to, self.from] {
+            node.run(&["CLUSTER", "SETSLOT", &self.slot, "NODE", &id(self.to)]);
         }
+    }
+
+    /// The source serves the slot again. The keys that have moved stay on the target, out of reach.
+    pub fn abandon(self) {
+        self.from.run(&["CLUSTER", "SETSLOT", &self.slot, "STABLE"]);
     }
 }
 

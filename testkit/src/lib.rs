@@ -13,7 +13,7 @@ mod sentinel;
 mod server;
 mod wait;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, SlotMove};
 pub use gateway::{Gateway, Ruling};
 pub use port::Port;
 pub use proxy::Proxy;

@@ -14,6 +14,7 @@ mod links;
 mod loads;
 mod log;
 mod logs;
+mod moves;
 mod overload;
 mod plain;
 mod processes;
