@@ -28,10 +28,6 @@
 //!
 //! The cargo feature `bincode` adds that [`Codec`], and `opentelemetry` adds
 //! `export_to_opentelemetry`.
-//!
-//! The API follows semantic versioning, except for [`l2`] and [`Instance::attach`]. They are the
-//! protocol between this crate and a store, and may change in any release, so a crate that
-//! implements a store pins an exact version.
 
 // Each module imports only from those below it.
 #[doc(hidden)]
@@ -56,6 +52,7 @@ mod context;
 
 mod dependencies;
 
+#[doc(hidden)]
 pub mod l2;
 
 mod config;

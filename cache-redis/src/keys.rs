@@ -49,6 +49,10 @@ impl Keys {
         self.of_entry(id, "}:lease")
     }
 
+    pub fn entry_and_lease<'a>(&'a self, id: &'a str) -> [Key<'a>; 2] {
+        [self.entry(id), self.lease(id)]
+    }
+
     pub fn log(&self) -> Key<'_> {
         self.of_namespace("log", "")
     }
@@ -76,11 +80,13 @@ impl Keys {
         }
     }
 
+    /// The record of each server's epoch.
     pub fn histories(&self) -> Key<'_> {
         self.of_namespace("histories", "")
     }
 
     /// A key that is never written.
+    #[cfg(feature = "cli")]
     pub fn absent(&self) -> Key<'_> {
         self.of_namespace("absent", "")
     }

@@ -10,14 +10,18 @@
 //! and `cli` builds the command-line tool `cachectl`.
 
 mod builder;
-mod follower;
-mod history;
+mod claim;
+mod confirm;
+mod delete;
+mod failover;
+mod imports;
 mod intents;
 mod journal;
 mod keys;
 mod lease;
 mod lineage;
 mod log;
+mod log_reader;
 mod merge;
 mod namespace;
 mod net;
@@ -30,7 +34,6 @@ mod stream;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod tool;
-mod trailer;
 mod upkeep;
 mod versions;
 

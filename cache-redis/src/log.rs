@@ -1,7 +1,5 @@
 //! Writes the log of invalidations, which is one stream for the namespace.
 
-use std::iter;
-
 use cache_core::{
     Error,
     l2::{MAX_TARGETS, Position, Replies, Target},
@@ -9,9 +7,10 @@ use cache_core::{
 use futures_util::future::join_all;
 
 use crate::{
+    keys::Key,
     merge::Merge,
     namespace::Namespace,
-    net::{Deadline, Request},
+    net::{Deadline, Fault, Kind, Request},
     scripts,
     stamp::check_count,
     stream::StreamId,
@@ -39,15 +38,12 @@ impl Merge for Publish {
         lists: &[Vec<Target>],
         deadline: Deadline,
     ) -> Replies<Position> {
-        match namespace
-            .publish(self.origin, &lists.concat(), deadline)
-            .await
-        {
+        match publish(namespace, self.origin, &lists.concat(), deadline).await {
             // Redis may be refusing just one of them.
             Err(_) if lists.len() > 1 && namespace.router.is_available() => {
                 let singly = lists
                     .iter()
-                    .map(|targets| namespace.publish(self.origin, targets, deadline));
+                    .map(|targets| publish(namespace, self.origin, targets, deadline));
                 join_all(singly.collect::<Vec<_>>()).await
             }
             end => vec![end; lists.len()],
@@ -55,24 +51,78 @@ impl Merge for Publish {
     }
 }
 
-impl Namespace {
-    pub async fn publish(
-        &self,
-        origin: u64,
-        targets: &[Target],
-        deadline: Deadline,
-    ) -> Result<Position, Error> {
-        check_count(targets)?;
-        let versions = targets
+pub async fn publish(
+    namespace: &Namespace,
+    origin: u64,
+    targets: &[Target],
+    deadline: Deadline,
+) -> Result<Position, Error> {
+    check_count(targets)?;
+    let mut keys = vec![namespace.keys.log()];
+    keys.extend(
+        targets
             .iter()
-            .map(|target| self.keys.version(Version::of(target)));
-        let keys: Vec<_> = iter::once(self.keys.log()).chain(versions).collect();
-        let messages: Vec<_> = targets.iter().map(describe).collect();
-        let mut request = Request::script(&scripts::LOG, &keys);
-        request.arg(origin).arg(messages);
-        let reply = self.send_one(request, deadline).await?;
-        let epoch = reply.history;
+            .map(|target| namespace.keys.version(Version::of(target))),
+    );
+    let script = Script {
+        namespace,
+        origin,
+        targets,
+        deadline,
+    };
+    match script.run(&keys).await {
+        Err(fault) if fault.kind == Kind::Misrouted && !targets.is_empty() => {
+            Ok(Box::pin(script.run_singly(&keys)).await?)
+        }
+        end => Ok(end?),
+    }
+}
+
+/// `log.lua`, with all but its keys.
+struct Script<'a> {
+    namespace: &'a Namespace,
+    origin: u64,
+    targets: &'a [Target],
+    deadline: Deadline,
+}
+
+impl Script<'_> {
+    /// `keys` are the log, and then the versions to delete.
+    async fn run(&self, keys: &[Key<'_>]) -> Result<Position, Fault> {
+        let messages: Vec<_> = self.targets.iter().map(describe).collect();
+        let mut request = Request::script(&scripts::LOG, keys);
+        request.arg(self.origin).arg(messages);
+        let reply = self.namespace.send_one(request, self.deadline).await?;
+        let epoch = reply.lineage.epoch;
         Ok(reply.parse::<StreamId>()?.position(epoch))
+    }
+
+    /// While a slot moves, Redis refuses a command with several keys unless one server has them all.
+    /// So this deletes each version by itself, and then appends the messages.
+    ///
+    /// That is as good as one step while the slot keeps moving, since no version can be created then.
+    /// But the move may end in between:
+    /// 1. A version is deleted here.
+    /// 2. The move ends. Another instance creates the version, and stores a value that it built
+    ///    from an old entry in its L1.
+    /// 3. The message is appended, and the new version stays.
+    ///
+    /// So the whole script is tried once more. Either it is refused again, or it deletes that version.
+    async fn run_singly(&self, keys: &[Key<'_>]) -> Result<Position, Fault> {
+        let (log, versions) = keys.split_at(1);
+        let deletions = versions
+            .iter()
+            .map(|version| Request::on("DEL", version, None::<u8>));
+        let deleted = self.namespace.router.send(deletions, self.deadline).await;
+        // Also after a failure, so that other instances drop their copies while this is retried.
+        let end = self.run(log).await?;
+        for answer in deleted {
+            answer?;
+        }
+        match self.run(keys).await {
+            Err(fault) if fault.kind == Kind::Misrouted => Ok(end),
+            whole => whole,
+        }
     }
 }
 

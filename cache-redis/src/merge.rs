@@ -81,7 +81,8 @@ impl<M: Merge> Merger<M> {
         deadline: Deadline,
     ) -> oneshot::Receiver<Result<M::Output, Error>> {
         let runtime = current_runtime();
-        let (lane, (caller, reply)) = ((runtime.id(), kind), oneshot::channel());
+        let lane = (runtime.id(), kind);
+        let (caller, reply) = oneshot::channel();
 
         let mut open = self.open.lock();
         if let Some(batch) = open

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicBool;
 use redis::{FromRedisValue, Value};
 
 use crate::{
-    history::Histories,
     keys::Keys,
+    lineage::{Lineage, Lineages},
     net::{Deadline, Fault, Request, Router, parse},
     versions::RecentTokens,
 };
@@ -14,7 +14,7 @@ use crate::{
 pub struct Namespace {
     pub router: Router,
     pub keys: Keys,
-    pub histories: Histories,
+    pub lineages: Lineages,
     pub recent_tokens: RecentTokens,
     /// One script may take keys of several slots.
     pub may_span_slots: AtomicBool,
@@ -23,8 +23,9 @@ pub struct Namespace {
 /// A reply that is no error.
 pub struct Reply {
     pub value: Value,
-    /// Of the keys that it is about. It changes whenever writes to them may have been lost.
-    pub history: u64,
+    /// The id of the server that sent it.
+    pub server: u64,
+    pub lineage: Lineage,
     /// For a read of entries, milliseconds by the server's clock.
     pub server_time: Option<u64>,
 }
@@ -34,22 +35,21 @@ impl Namespace {
         Self {
             router,
             keys,
-            histories: Histories::default(),
+            lineages: Lineages::default(),
             recent_tokens: RecentTokens::default(),
             may_span_slots: false.into(),
         }
     }
 
-    /// Readies the caller's connection and the log's history, so that the first call need not wait.
+    /// Readies the caller's connection and the log's epoch, so that the first call need not wait.
     pub async fn warm_up(&self) {
         let log = self.keys.log();
-        if self
-            .router
-            .node(log.slot)
-            .is_ok_and(|node| node.status.identity().is_some())
-        {
+        let Ok(node) = self.router.node(log.slot) else {
+            return;
+        };
+        if node.status.identity().is_some() {
             let deadline = Deadline::after(2 * self.router.context.background_timeout());
-            let _ = self
+            _ = self
                 .send_one(Request::on("PTTL", &log, None::<u8>), deadline)
                 .await;
         }
@@ -64,18 +64,20 @@ impl Namespace {
         let answers = self.router.send(requests, deadline).await;
         let mut replies = Vec::with_capacity(answers.len());
         for answer in answers {
-            replies.push(match answer {
-                Ok(answer) => {
-                    (self.history(answer.server, answer.slot, deadline).await).map(|history| {
-                        Reply {
-                            value: answer.value,
-                            history,
-                            server_time: answer.server_time,
-                        }
-                    })
+            let answer = match answer {
+                Ok(answer) => answer,
+                Err(fault) => {
+                    replies.push(Err(fault));
+                    continue;
                 }
-                Err(fault) => Err(fault),
-            });
+            };
+            let lineage = self.lineage(answer.server, deadline).await;
+            replies.push(lineage.map(|lineage| Reply {
+                value: answer.value,
+                server: answer.server,
+                lineage,
+                server_time: answer.server_time,
+            }));
         }
         replies
     }
@@ -84,7 +86,7 @@ impl Namespace {
         self.send([request].into_iter(), deadline).await.remove(0)
     }
 
-    /// For a reply whose history does not matter.
+    /// For a reply whose lineage does not matter.
     pub async fn query<T: FromRedisValue>(
         &self,
         request: Request,
@@ -93,22 +95,21 @@ impl Namespace {
         parse(self.router.send_one(request, deadline).await?.value)
     }
 
-    /// The history of `slot` on this server. For a new server, it waits until that is resolved.
-    pub async fn history(&self, server: u64, slot: u16, deadline: Deadline) -> Result<u64, Fault> {
+    /// For a new server, it waits until that is found out.
+    pub async fn lineage(&self, server: u64, deadline: Deadline) -> Result<Lineage, Fault> {
         let context = &self.router.context;
         if context.is_blind() {
-            return Ok(server);
+            return Ok(Lineage {
+                epoch: server,
+                imports: 0,
+            });
         }
-        let of_log = self.router.is_cluster() && slot == self.keys.log().slot;
-        if let Some(history) = self.histories.get(server, of_log) {
-            return Ok(history);
+        if let Some(lineage) = self.lineages.get(server) {
+            return Ok(lineage);
         }
-        let resolved = Box::pin(deadline.bound(self.histories.wait_for(
-            server,
-            of_log,
-            &context.wake_lineage,
-        )));
-        resolved.await.unwrap_or_else(|_| Err(Fault::silence()))
+        let found = self.lineages.wait_for(server, &context.wake_lineage);
+        let found = Box::pin(deadline.bound(found)).await;
+        found.unwrap_or_else(|_| Err(Fault::silence()))
     }
 }
 

@@ -1,31 +1,32 @@
-//! Reads entries with their versions in one round trip.
+//! Reads entries, and the versions and the log's end that are wanted with them, in one round trip.
 
-use std::{iter, ops::Range, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
-use cache_core::l2::{Address, Check, MAX_TARGETS, Position, Replies, Snapshot};
+use cache_core::l2::{Address, MAX_TARGETS, Position, Replies, Snapshot};
 use redis::{Cmd, Value};
 
 use crate::{
     keys::Key,
+    lineage::Lineage,
     merge::Merge,
     namespace::{Namespace, Reply},
     net::{Deadline, Fault, Kind, Priority, Request, SizeHint},
     stream::Record,
-    versions::{MISSING, Versions, parse_token, stamp},
+    versions::{MISSING, VersionSet, own_versions, parse_token},
 };
+
+/// `end_lease.lua` appends an entry's expiry by the server's clock, in this many bytes.
+pub const TRAILER: usize = 8;
 
 /// Redis does nothing else while it copies a reply, so one command reads about this many bytes.
 const COMMAND_BYTES: usize = 4 << 20;
 const COMMAND_ENTRIES: usize = 256;
 
-/// The keys of one `MGET`, and the size and number of the entries among them.
-type Group = (Range<usize>, Option<(SizeHint, usize)>);
-
 /// Reads merge within a shard, so that they never wait for another's.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Read {
     pub shard: Option<usize>,
-    pub check: Check,
+    pub asks_log: bool,
 }
 
 impl Merge for Read {
@@ -39,161 +40,202 @@ impl Merge for Read {
         addresses: &[Arc<Address>],
         deadline: Deadline,
     ) -> impl Future<Output = Replies<Snapshot>> {
-        namespace.read(addresses, self.check, deadline)
+        read(namespace, addresses, self.asks_log, deadline)
     }
 }
 
-impl Namespace {
-    pub async fn read(
-        &self,
-        addresses: &[Arc<Address>],
-        check: Check,
-        deadline: Deadline,
-    ) -> Replies<Snapshot> {
-        let count = addresses.len();
-        let versions = (check != Check::Nothing)
-            .then(|| Versions::of(addresses.iter().map(|address| &**address)));
-        let mut keys = Vec::with_capacity(count + 4);
-        keys.extend(addresses.iter().map(|address| self.keys.entry(&address.id)));
-        keys.extend(
-            versions
-                .iter()
-                .flat_map(Versions::iter)
-                .map(|version| self.keys.version(version)),
-        );
+/// The keys of one `MGET`: some entries, then some versions.
+struct Group {
+    start: usize,
+    entries: usize,
+    versions: usize,
+    /// Of its entries.
+    size: Option<SizeHint>,
+}
 
-        let groups = self.group(addresses, &keys);
-        let reads = groups
+pub async fn read(
+    namespace: &Namespace,
+    addresses: &[Arc<Address>],
+    asks_log: bool,
+    deadline: Deadline,
+) -> Replies<Snapshot> {
+    let mut versions = VersionSet::default();
+    if asks_log || !namespace.router.is_cluster() {
+        versions = addresses
             .iter()
-            .map(|(range, entries)| mget(&keys[range.clone()], *entries));
-        let last_message = (check == Check::VersionsAndLog).then(|| {
-            Request::on("XREVRANGE", &self.keys.log(), ("+", "-", "COUNT", 1))
-                .with_priority(Priority::Starting)
-        });
-        let mut replies = self.send(reads.chain(last_message), deadline).await;
-        let log_end = replies
-            .drain(groups.len()..)
-            .next()
-            .and_then(|reply| log_end(reply.ok()?));
-
-        let mut found = Vec::with_capacity(keys.len());
-        for ((range, _), reply) in groups.into_iter().zip(replies) {
-            match reply {
-                // While their slot moves, the keys may be on two servers.
-                Err(fault)
-                    if fault.kind == Kind::Misrouted && range.len() > 1 && range.start >= count =>
-                {
-                    let singly = keys[range].chunks(1).map(|key| mget(key, None));
-                    let replies = Box::pin(self.send(singly, deadline)).await;
-                    replies
-                        .into_iter()
-                        .for_each(|reply| spread(reply, 1, &mut found));
-                }
-                reply => spread(reply, range.len(), &mut found),
-            }
-        }
-        let (tokens, versions_history) = match tokens(found.drain(count..)) {
-            Ok(tokens) => tokens,
-            Err(fault) => return vec![Err(fault.into()); count],
-        };
-
-        let snapshots = addresses.iter().zip(found).map(|(address, entry)| {
-            let Reply {
-                value,
-                history,
-                server_time,
-            } = entry?;
-            let mut snapshot = self.open_entry(value, history, server_time);
-            snapshot.log_end = log_end;
-            if let Some(versions) = &versions {
-                snapshot.versions = versions.pick(address, &tokens);
-                snapshot.stamp = (!snapshot.versions.contains(&MISSING))
-                    .then(|| stamp(&snapshot.versions, snapshot.history, versions_history));
-            }
-            Ok(snapshot)
-        });
-        snapshots.collect()
+            .flat_map(|address| own_versions(address))
+            .collect();
     }
+    let mut keys = Vec::with_capacity(addresses.len() + versions.len());
+    keys.extend(
+        addresses
+            .iter()
+            .map(|address| namespace.keys.entry(&address.id)),
+    );
+    keys.extend(
+        versions
+            .iter()
+            .map(|version| namespace.keys.version(version)),
+    );
 
-    /// Splits the keys, which are those of `addresses` and then versions, into commands.
-    fn group(&self, addresses: &[Arc<Address>], keys: &[Key<'_>]) -> Vec<Group> {
-        let (sizes, is_cluster) = (&self.router.context.sizes, self.router.is_cluster());
-        let mut groups: Vec<Group> = Vec::with_capacity(2);
-        for (index, key) in keys.iter().enumerate() {
-            let hint = addresses
-                .get(index)
-                .map(|address| sizes.hint(&address.function));
-            let fits = |(range, entries): &&mut Group| match (hint, entries) {
-                _ if is_cluster && keys[range.start].slot != key.slot => false,
-                (Some(hint), Some((other, count))) => {
-                    hint == *other
-                        && *count < COMMAND_ENTRIES
-                        && (count + 1) * sizes.guess(hint) <= COMMAND_BYTES
-                }
-                (_, Some(_)) if is_cluster => false,
-                _ => range.len() < MAX_TARGETS,
-            };
-            match groups.last_mut().filter(fits) {
-                Some((range, entries)) => {
-                    range.end += 1;
-                    entries
-                        .iter_mut()
-                        .for_each(|(_, count)| *count += usize::from(hint.is_some()));
-                }
-                None => groups.push((index..index + 1, hint.map(|hint| (hint, 1)))),
+    let groups = group(namespace, addresses, &keys);
+    let reads = groups.iter().map(|group| group.request(&keys));
+    let last_message = asks_log.then(|| {
+        Request::on("XREVRANGE", &namespace.keys.log(), ("+", "-", "COUNT", 1))
+            .with_priority(Priority::Starting)
+    });
+    let mut replies = namespace.send(reads.chain(last_message), deadline).await;
+    let log_end = replies.drain(groups.len()..).next().and_then(log_end);
+
+    let mut snapshots = Vec::with_capacity(addresses.len());
+    let mut with_versions = Vec::with_capacity(1);
+    for (group, reply) in groups.iter().zip(replies) {
+        let rest = take_entries(reply, group.entries, &mut snapshots);
+        if group.versions > 0 {
+            with_versions.push(rest);
+        }
+    }
+    let mut tokens = None;
+    if !with_versions.is_empty() {
+        match parse_tokens(with_versions, versions.len()) {
+            Ok(found) => tokens = Some(found),
+            // While their slot moves, the versions may be on two servers. The log may still tell.
+            Err(fault) if fault.kind == Kind::Misrouted => {}
+            Err(fault) => return vec![Err(fault.into()); addresses.len()],
+        }
+    }
+    for (address, snapshot) in addresses.iter().zip(&mut snapshots) {
+        let Ok(snapshot) = snapshot else { continue };
+        snapshot.log_end = log_end;
+        if let Some((tokens, lineage)) = &tokens {
+            snapshot.versions = versions.pick(own_versions(address), tokens);
+            if !snapshot.versions.contains(&MISSING) {
+                snapshot.stamp = Some(lineage.stamp(&snapshot.versions));
             }
         }
-        groups
+    }
+    snapshots
+}
+
+/// Splits the keys, which are those of `addresses` and then versions, into commands.
+fn group(namespace: &Namespace, addresses: &[Arc<Address>], keys: &[Key<'_>]) -> Vec<Group> {
+    let sizes = &namespace.router.context.sizes;
+    let is_cluster = namespace.router.is_cluster();
+    let mut groups: Vec<Group> = Vec::with_capacity(2);
+    for (index, key) in keys.iter().enumerate() {
+        let size = addresses
+            .get(index)
+            .map(|address| sizes.hint(&address.function));
+        let fits = |group: &Group| match size {
+            _ if is_cluster && keys[group.start].slot != key.slot => false,
+            Some(size) => {
+                group.size == Some(size)
+                    && group.entries < COMMAND_ENTRIES
+                    && (group.entries + 1) * sizes.guess(size) <= COMMAND_BYTES
+            }
+            None if is_cluster && group.entries > 0 => false,
+            None => group.entries + group.versions < MAX_TARGETS,
+        };
+        if !groups.last().is_some_and(fits) {
+            groups.push(Group {
+                start: index,
+                entries: 0,
+                versions: 0,
+                size,
+            });
+        }
+        let last = groups.len() - 1;
+        match size {
+            Some(_) => groups[last].entries += 1,
+            None => groups[last].versions += 1,
+        }
+    }
+    groups
+}
+
+impl Group {
+    fn request(&self, keys: &[Key<'_>]) -> Request {
+        let keys = &keys[self.start..][..self.entries + self.versions];
+        mget(keys, self.size.map(|size| (size, self.entries)))
     }
 }
 
-fn mget(keys: &[Key<'_>], entries: Option<(SizeHint, usize)>) -> Request {
+/// `entries` is the size and the number of the entries among the keys.
+pub fn mget(keys: &[Key<'_>], entries: Option<(SizeHint, usize)>) -> Request {
     let size = "MGET".len() + keys.iter().map(Key::len).sum::<usize>();
     let mut command = Cmd::with_capacity(1 + keys.len(), size);
     command.arg("MGET").arg(keys);
     Request::new(keys[0].slot, command).reading(entries)
 }
 
-fn log_end(last_message: Reply) -> Option<Position> {
-    let epoch = last_message.history;
-    let (id, _) = last_message.parse::<Vec<Record>>().ok()?.pop()?;
+fn log_end(last_message: Result<Reply, Fault>) -> Option<Position> {
+    let reply = last_message.ok()?;
+    let epoch = reply.lineage.epoch;
+    let (id, _) = reply.parse::<Vec<Record>>().ok()?.pop()?;
     Some(id.position(epoch))
 }
 
-/// The tokens of versions, and their one history.
-fn tokens(
-    replies: impl ExactSizeIterator<Item = Result<Reply, Fault>>,
-) -> Result<(Vec<u64>, u64), Fault> {
-    let (mut tokens, mut history) = (Vec::with_capacity(replies.len()), None);
-    for reply in replies {
-        let reply = reply?;
-        if *history.get_or_insert(reply.history) != reply.history {
-            return Err(Fault::unexpected_reply());
-        }
-        tokens.push(parse_token(&reply.value));
-    }
-    Ok((tokens, history.unwrap_or_default()))
-}
-
-/// Turns the reply to an `MGET` of `len` keys into one for each key.
-fn spread(reply: Result<Reply, Fault>, len: usize, out: &mut Vec<Result<Reply, Fault>>) {
-    match reply {
+/// Moves the first `count` values of the reply to an `MGET` into `snapshots`, and returns the rest.
+fn take_entries(
+    mut reply: Result<Reply, Fault>,
+    count: usize,
+    snapshots: &mut Replies<Snapshot>,
+) -> Result<Reply, Fault> {
+    let fault = match &mut reply {
         Ok(Reply {
             value: Value::Array(values),
-            history,
+            lineage,
             server_time,
-        }) if values.len() == len => {
-            out.extend(values.into_iter().map(|value| {
-                Ok(Reply {
-                    value,
-                    history,
-                    server_time,
-                })
-            }));
+            ..
+        }) if values.len() >= count => {
+            for value in values.drain(..count) {
+                snapshots.push(Ok(snapshot(value, *lineage, *server_time)));
+            }
+            return reply;
         }
-        other => {
-            let fault = other.err().unwrap_or_else(Fault::unexpected_reply);
-            out.extend(iter::repeat_with(|| Err(fault.clone())).take(len));
+        Ok(_) => Fault::unexpected_reply(),
+        Err(fault) => fault.clone(),
+    };
+    snapshots.resize(snapshots.len() + count, Err(fault.clone().into()));
+    Err(fault)
+}
+
+/// The entry in `stored`, as it was read at `server_time`.
+fn snapshot(stored: Value, lineage: Lineage, server_time: Option<u64>) -> Snapshot {
+    let mut snapshot = Snapshot {
+        lineage: lineage.digest(),
+        ..Snapshot::default()
+    };
+    if let Value::BulkString(mut bytes) = stored
+        && let Some(&trailer) = bytes.last_chunk::<TRAILER>()
+    {
+        bytes.truncate(bytes.len() - TRAILER);
+        snapshot.entry = bytes;
+        if let Some(now) = server_time {
+            let expiry = u64::from_le_bytes(trailer);
+            snapshot.remaining = Duration::from_millis(expiry.saturating_sub(now));
         }
+    }
+    snapshot
+}
+
+/// Joins the replies to `MGET`s of `len` versions in all, which must come from one server.
+pub fn parse_tokens(
+    replies: Vec<Result<Reply, Fault>>,
+    len: usize,
+) -> Result<(Vec<u64>, Lineage), Fault> {
+    let mut tokens = Vec::with_capacity(len);
+    let mut lineage = None;
+    for reply in replies {
+        let reply = reply?;
+        if lineage.get_or_insert(reply.lineage).epoch != reply.lineage.epoch {
+            return Err(Fault::unexpected_reply());
+        }
+        let values = reply.value.as_sequence().unwrap_or_default();
+        tokens.extend(values.iter().map(parse_token));
+    }
+    match lineage {
+        Some(lineage) if tokens.len() == len => Ok((tokens, lineage)),
+        _ => Err(Fault::unexpected_reply()),
     }
 }

@@ -23,7 +23,7 @@ scripts! {
     CLAIM = "clock" "claim";
     RENEW = "clock" "renew";
     END_LEASE = "end_lease";
-    HISTORY = "history";
+    EPOCH = "epoch";
     LOG = "log_end" "log";
     INTENTS = "clock" "intents";
     JOURNAL = "clock" "journal";

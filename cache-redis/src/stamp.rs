@@ -1,4 +1,4 @@
-//! Reads or creates versions together with the log's end. The logic is in `versions.lua`.
+//! Creates versions, and reads them together with the log's end. The logic is in `versions.lua`.
 
 use std::{iter, time::Duration};
 
@@ -9,83 +9,92 @@ use cache_core::{
 use redis::Value;
 
 use crate::{
+    lineage::Lineage,
     namespace::{Namespace, Reply},
     net::{Deadline, Fault, Priority, Request},
     scripts::{self, millis},
     stream::StreamId,
-    versions::{MISSING, Version, digest, format_token, new_token, parse_token},
+    versions::{Version, format_token, new_token, parse_token},
 };
 
-/// The tokens of some versions, in order. The position's epoch is the history of their server.
+/// The tokens of some versions, in order.
 pub struct Tokens {
     pub tokens: Vec<u64>,
+    /// Of their server.
+    pub lineage: Lineage,
     pub log_end: Position,
 }
 
-impl Namespace {
-    pub async fn stamp(
-        &self,
-        targets: &[Target],
-        keep: Option<Duration>,
-        deadline: Deadline,
-    ) -> Result<Stamped, Error> {
-        check_count(targets)?;
-        let versions: Vec<_> = targets.iter().map(Version::of).collect();
-        let proposed: Vec<_> = keep
-            .iter()
-            .flat_map(|_| targets)
-            .map(|_| new_token())
-            .collect();
-        let request = self.versions_request(&versions, keep.map(|life| (&proposed[..], life)));
-        let reply = self
-            .send_one(request.with_priority(Priority::Finishing), deadline)
-            .await;
-        let Tokens { tokens, log_end } = Tokens::parse([reply], targets.len())?;
-        let stamp = (!tokens.contains(&MISSING)).then(|| digest(&[digest(&tokens), log_end.epoch]));
-        Ok(Stamped { stamp, log_end })
-    }
+pub async fn stamp(
+    namespace: &Namespace,
+    targets: &[Target],
+    keep: Duration,
+    deadline: Deadline,
+) -> Result<Stamped, Error> {
+    check_count(targets)?;
+    let versions: Vec<_> = targets.iter().map(Version::of).collect();
+    let proposed: Vec<_> = targets.iter().map(|_| new_token()).collect();
+    let request = request(namespace, &versions, &proposed, keep).with_priority(Priority::Finishing);
+    let reply = namespace.send_one(request, deadline).await;
+    let current = Tokens::parse([reply], targets.len())?;
+    Ok(Stamped {
+        stamp: current.lineage.stamp(&current.tokens),
+        log_end: current.log_end,
+    })
+}
 
-    /// `create` has a token for each version that may be missing, and the least life of them all.
-    pub fn versions_request(
-        &self,
-        versions: &[Version<'_>],
-        create: Option<(&[u64], Duration)>,
-    ) -> Request {
-        let keys = versions.iter().map(|&version| self.keys.version(version));
-        let keys: Vec<_> = iter::once(self.keys.log()).chain(keys).collect();
-        let mut request = Request::script(&scripts::VERSIONS, &keys);
-        if let Some((tokens, life)) = create {
-            request
-                .arg(tokens.iter().copied().map(format_token).collect::<String>())
-                .arg(millis(life) + 1)
-                .arg(self.keys.version(Version::Namespace));
-        }
-        request
-    }
+/// `proposed` has a token for each version, in case it is missing. All will last at least for `life`.
+pub fn request(
+    namespace: &Namespace,
+    versions: &[Version<'_>],
+    proposed: &[u64],
+    life: Duration,
+) -> Request {
+    let keys = versions
+        .iter()
+        .map(|&version| namespace.keys.version(version));
+    let keys: Vec<_> = iter::once(namespace.keys.log()).chain(keys).collect();
+    let mut request = Request::script(&scripts::VERSIONS, &keys);
+    request
+        .arg(
+            proposed
+                .iter()
+                .copied()
+                .map(format_token)
+                .collect::<String>(),
+        )
+        .arg(millis(life) + 1)
+        .arg(namespace.keys.version(Version::Namespace));
+    request
 }
 
 impl Tokens {
-    /// Joins the replies to requests for `len` versions in all.
+    /// Joins the replies to requests for `len` versions in all, which must come from one server.
     pub fn parse(
         replies: impl IntoIterator<Item = Result<Reply, Fault>>,
         len: usize,
     ) -> Result<Self, Fault> {
-        let (mut tokens, mut log_end) = (Vec::with_capacity(len), None::<Position>);
+        let mut joined = None;
         for reply in replies {
             let reply = reply?;
-            let history = reply.history;
+            let lineage = reply.lineage;
             let (end, found): (StreamId, Vec<Value>) = reply.parse()?;
-            tokens.extend(found.iter().map(parse_token));
-            let end = end.position(history);
-            let known = log_end.get_or_insert(end);
-            if known.epoch != history {
+            let log_end = end.position(lineage.epoch);
+            let joined = joined.get_or_insert_with(|| Self {
+                tokens: Vec::with_capacity(len),
+                lineage,
+                log_end,
+            });
+            if joined.lineage.epoch != lineage.epoch {
                 return Err(Fault::unexpected_reply());
             }
-            known.index = known.index.max(end.index);
+            joined.tokens.extend(found.iter().map(parse_token));
+            joined.log_end.index = joined.log_end.index.max(log_end.index);
         }
-        let log_end = log_end.filter(|_| tokens.len() == len);
-        let log_end = log_end.ok_or_else(Fault::unexpected_reply)?;
-        Ok(Self { tokens, log_end })
+        match joined {
+            Some(joined) if joined.tokens.len() == len => Ok(joined),
+            _ => Err(Fault::unexpected_reply()),
+        }
     }
 }
 

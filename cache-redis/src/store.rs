@@ -1,25 +1,38 @@
+//! The contract of a second tier, on Redis. Concurrent requests of one item are merged.
+
 use std::{sync::Arc, time::Duration};
 
 use cache_core::{
     Error,
     l2::{
-        self, Address, Check, Claim, Claimed, Intent, L2, LeaseUpdate, LogPage, Position, Replies,
-        Snapshot, Stamped, Target, async_trait,
+        self, Address, Claim, ClaimReply, Confirmed, Intent, L2, LeaseUpdate, LogPage, Names,
+        Position, Replies, Snapshot, Stamped, Target, async_trait,
     },
 };
 
 use crate::{
-    follower::Follower, journal::Journal, lease::Delete, log::Publish, merge::Merger,
-    namespace::Namespace, net::Deadline, read::Read,
+    claim::claim,
+    confirm::{Confirm, confirm},
+    delete::{Delete, delete},
+    journal::Journal,
+    lease,
+    log::{Publish, publish},
+    log_reader::LogReader,
+    merge::Merger,
+    namespace::Namespace,
+    net::Deadline,
+    read::{Read, read},
+    stamp::stamp,
 };
 
 /// Redis as a second tier.
 pub struct Store {
     namespace: Arc<Namespace>,
     reads: Merger<Read>,
+    confirmations: Merger<Confirm>,
     deletions: Merger<Delete>,
     announcements: Merger<Publish>,
-    follower: Follower,
+    log_reader: LogReader,
 }
 
 impl Store {
@@ -27,10 +40,16 @@ impl Store {
         Self {
             namespace,
             reads: Merger::default(),
+            confirmations: Merger::default(),
             deletions: Merger::default(),
             announcements: Merger::default(),
-            follower: Follower::default(),
+            log_reader: LogReader::default(),
         }
+    }
+
+    fn shard_of(&self, address: &Address) -> Option<usize> {
+        let Namespace { router, keys, .. } = &*self.namespace;
+        router.shard(|| keys.entry(&address.id).slot)
     }
 }
 
@@ -39,48 +58,56 @@ impl L2 for Store {
     async fn read(
         &self,
         addresses: &[Arc<Address>],
-        check: Check,
+        asks_log: bool,
         limit: Duration,
     ) -> Replies<Snapshot> {
-        let (namespace, deadline) = (&self.namespace, Deadline::after(limit));
+        let deadline = Deadline::after(limit);
         let [address] = addresses else {
-            return Box::pin(namespace.read(addresses, check, deadline)).await;
+            return Box::pin(read(&self.namespace, addresses, asks_log, deadline)).await;
         };
-        let shard = namespace
-            .router
-            .shard(|| namespace.keys.entry(&address.id).slot);
-        vec![
-            self.reads
-                .send(
-                    namespace,
-                    Read { shard, check },
-                    Arc::clone(address),
-                    deadline,
-                )
-                .await,
-        ]
+        let kind = Read {
+            shard: self.shard_of(address),
+            asks_log,
+        };
+        let reply = self
+            .reads
+            .send(&self.namespace, kind, address.clone(), deadline);
+        vec![reply.await]
     }
 
-    async fn claim(&self, claims: &[Claim<'_>], limit: Duration) -> Replies<Claimed> {
-        self.namespace.claim(claims, Deadline::after(limit)).await
+    async fn confirm(&self, entries: &[Names], limit: Duration) -> Replies<Confirmed> {
+        let deadline = Deadline::after(limit);
+        let [entry] = entries else {
+            return Box::pin(confirm(&self.namespace, entries, deadline)).await;
+        };
+        let kind = Confirm {
+            shard: self.shard_of(&entry.address),
+        };
+        let reply = self
+            .confirmations
+            .send(&self.namespace, kind, entry.clone(), deadline);
+        vec![reply.await]
+    }
+
+    async fn claim(&self, claims: &[Claim<'_>], limit: Duration) -> Replies<ClaimReply> {
+        claim(&self.namespace, claims, Deadline::after(limit)).await
     }
 
     async fn update_leases(&self, updates: &[LeaseUpdate], limit: Duration) -> Replies<bool> {
-        self.namespace
-            .update_leases(updates, Deadline::after(limit))
-            .await
+        lease::update(&self.namespace, updates, Deadline::after(limit)).await
     }
 
     async fn delete(&self, ids: &[String], limit: Duration) -> Replies<()> {
-        let (namespace, deadline) = (&self.namespace, Deadline::after(limit));
-        match ids {
-            [id] if !self.is_sharded() => vec![
-                self.deletions
-                    .send(namespace, Delete, id.clone(), deadline)
-                    .await,
-            ],
-            _ => Box::pin(namespace.delete(ids, deadline)).await,
+        let deadline = Deadline::after(limit);
+        if let [id] = ids
+            && !self.is_sharded()
+        {
+            let reply = self
+                .deletions
+                .send(&self.namespace, Delete, id.clone(), deadline);
+            return vec![reply.await];
         }
+        Box::pin(delete(&self.namespace, ids, deadline)).await
     }
 
     async fn publish(
@@ -89,19 +116,19 @@ impl L2 for Store {
         targets: &[Target],
         limit: Duration,
     ) -> Result<Position, Error> {
-        let (namespace, deadline) = (&self.namespace, Deadline::after(limit));
-        match targets.len() {
-            1..=Publish::FEW => {
-                self.announcements
-                    .send(namespace, Publish { origin }, targets.to_vec(), deadline)
-                    .await
-            }
-            _ => Box::pin(namespace.publish(origin, targets, deadline)).await,
+        let deadline = Deadline::after(limit);
+        if (1..=Publish::FEW).contains(&targets.len()) {
+            let kind = Publish { origin };
+            let reply = self
+                .announcements
+                .send(&self.namespace, kind, targets.to_vec(), deadline);
+            return reply.await;
         }
+        Box::pin(publish(&self.namespace, origin, targets, deadline)).await
     }
 
     async fn follow(&self, after: Option<Position>) -> Result<LogPage, Error> {
-        Ok(self.follower.follow(&self.namespace, after).await?)
+        Ok(self.log_reader.follow(&self.namespace, after).await?)
     }
 
     async fn log_end(&self, limit: Duration) -> Result<Position, Error> {
@@ -112,12 +139,10 @@ impl L2 for Store {
     async fn stamp(
         &self,
         targets: &[Target],
-        keep: Option<Duration>,
+        keep: Duration,
         limit: Duration,
     ) -> Result<Stamped, Error> {
-        self.namespace
-            .stamp(targets, keep, Deadline::after(limit))
-            .await
+        stamp(&self.namespace, targets, keep, Deadline::after(limit)).await
     }
 
     async fn hold_intents(&self, intents: &[Intent], limit: Duration) -> Result<(), Error> {

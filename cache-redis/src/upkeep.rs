@@ -1,4 +1,4 @@
-//! A namespace's background work: resolving histories, and testing servers that refuse commands.
+//! A namespace's background work: finding out lineages, and testing servers that refuse commands.
 
 use std::{
     sync::{Arc, Weak},
@@ -8,7 +8,7 @@ use std::{
 use cache_core::{Error, l2::background};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{namespace::Namespace, net::Peer};
+use crate::{failover, namespace::Namespace, net::Peer};
 
 /// A server counts as refusing until it passes a test this long after its last refusal.
 const RETEST_AFTER: Duration = Duration::from_secs(1);
@@ -16,27 +16,28 @@ const LEAST_PAUSE: Duration = Duration::from_millis(2);
 
 /// Fails if the server is set up wrongly. One that can't be reached is tested once it can.
 pub async fn start(namespace: Arc<Namespace>) -> Result<(), Error> {
-    let (router, slot) = (&namespace.router, namespace.keys.log().slot);
     let mut is_tested = false;
-    if let Ok(node) = router.node(slot) {
+    if let Ok(node) = namespace.router.node(namespace.keys.log().slot) {
         match namespace.self_test(&node, &mut Peer::default()).await {
             Ok(Some(refusal)) if refusal.is_fatal => return Err(refusal.into_error()),
             Ok(refusal) => {
-                refusal.inspect(|refusal| node.status.note_refusal(&refusal.fault));
+                if let Some(refusal) = refusal {
+                    node.status.note_refusal(&refusal.fault);
+                }
                 is_tested = true;
             }
             Err(fault) if fault.is_misconfiguration() => return Err(Error::invalid(fault)),
             Err(_) => {}
         }
     }
-    background().spawn(resolve_histories(Arc::downgrade(&namespace)));
+    background().spawn(resolve_lineages(Arc::downgrade(&namespace)));
     background().spawn(test_servers(Arc::downgrade(&namespace), is_tested));
     Ok(())
 }
 
-async fn resolve_histories(namespace: Weak<Namespace>) {
+async fn resolve_lineages(namespace: Weak<Namespace>) {
     while let Some(namespace) = namespace.upgrade() {
-        namespace.resolve_histories().await;
+        failover::resolve(&namespace).await;
         let context = Arc::clone(&namespace.router.context);
         drop(namespace);
         sleep(LEAST_PAUSE).await;
@@ -53,7 +54,8 @@ async fn test_servers(namespace: Weak<Namespace>, mut is_tested: bool) {
             return;
         };
         for node in namespace.router.primaries() {
-            if is_tested && !node.status.is_refusing() || node.status.availability().is_err() {
+            let needs_test = !is_tested || node.status.is_refusing();
+            if !needs_test || node.status.availability().is_err() {
                 continue;
             }
             match namespace.self_test(&node, &mut Peer::default()).await {

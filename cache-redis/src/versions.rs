@@ -1,4 +1,4 @@
-//! Version tokens, and the stamps made of them.
+//! Versions and their tokens.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -66,40 +66,43 @@ impl RecentTokens {
     }
 }
 
-/// The versions of some entries, each once. The namespace's comes first.
-pub struct Versions<'a>(IndexSet<Version<'a>, foldhash::fast::RandomState>);
+/// Some versions, each once.
+#[derive(Default)]
+pub struct VersionSet<'a>(IndexSet<Version<'a>, foldhash::fast::RandomState>);
 
-impl<'a> Versions<'a> {
-    pub fn of(addresses: impl Iterator<Item = &'a Address>) -> Self {
-        let mut set = IndexSet::with_capacity_and_hasher(7, Default::default());
-        set.insert(Version::Namespace);
-        set.extend(addresses.flat_map(own_versions));
-        Self(set)
+impl<'a> VersionSet<'a> {
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Version<'a>> {
         self.0.iter().copied()
     }
 
-    /// Picks one entry's tokens out of `tokens`, which are in the order of [`Versions::iter`].
-    pub fn pick(&self, address: &'a Address, tokens: &[u64]) -> Vec<u64> {
+    /// Picks the tokens of `wanted` out of `tokens`, which are in the order of [`Self::iter`].
+    pub fn pick<'b>(&self, wanted: impl Iterator<Item = Version<'b>>, tokens: &[u64]) -> Vec<u64> {
+        let set: &IndexSet<Version<'_>, _> = &self.0;
         let token = |version| {
-            self.0
-                .get_index_of(&version)
+            set.get_index_of(&version)
                 .map_or(MISSING, |index| tokens[index])
         };
-        [tokens[0]]
-            .into_iter()
-            .chain(own_versions(address).map(token))
-            .collect()
+        wanted.map(token).collect()
     }
 }
 
-fn own_versions(address: &Address) -> impl Iterator<Item = Version<'_>> {
+impl<'a> FromIterator<Version<'a>> for VersionSet<'a> {
+    fn from_iter<I: IntoIterator<Item = Version<'a>>>(versions: I) -> Self {
+        let mut set = IndexSet::with_capacity_and_hasher(7, Default::default());
+        set.extend(versions);
+        Self(set)
+    }
+}
+
+/// The versions of an address: the namespace's, its function's and its tags'.
+pub fn own_versions(address: &Address) -> impl Iterator<Item = Version<'_>> {
+    let first = [Version::Namespace, Version::Function(&address.function)];
     let tags = address.tags.iter().map(|tag| Version::Tag(tag));
-    [Version::Function(&address.function)]
-        .into_iter()
-        .chain(tags)
+    first.into_iter().chain(tags)
 }
 
 /// Seeded by the system, so that no two processes share a sequence.
@@ -127,10 +130,4 @@ pub fn digest(numbers: &[u64]) -> u64 {
     numbers.iter().fold(0, |seed, number| {
         xxh3_64_with_seed(&number.to_le_bytes(), seed)
     })
-}
-
-/// A restart or failover can bring back an entry together with its tokens, so a stamp also covers
-/// the histories of the servers that hold them.
-pub fn stamp(tokens: &[u64], entry_history: u64, versions_history: u64) -> u64 {
-    digest(&[digest(tokens), entry_history, versions_history])
 }

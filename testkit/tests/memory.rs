@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use cache_core::l2::{
-    Address, Check, Claim, Continuity, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Position,
-    Snapshot, Target,
+    Address, Claim, Continuity, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Position, Snapshot,
+    Target,
 };
 use testkit::{
     conformance,
@@ -50,7 +50,7 @@ fn address() -> Arc<Address> {
 }
 
 async fn read(link: &Link) -> Snapshot {
-    link.read(&[address()], Check::Versions, LIMIT)
+    link.read(&[address()], true, LIMIT)
         .await
         .remove(0)
         .unwrap()
@@ -64,6 +64,7 @@ async fn put(link: &Link) -> Snapshot {
         lock: LEASE_LIFE,
         max_failures: 0,
         seize: true,
+        is_poll: false,
         keep_versions: HOUR,
     };
     link.claim(&[claim], LIMIT).await;

@@ -177,6 +177,7 @@ impl Instance {
     /// # Errors
     ///
     /// If the instance has one already.
+    #[doc(hidden)]
     pub async fn attach(&self, l2: Arc<dyn L2>, settings: Settings) -> Result<(), Error> {
         let Services {
             invalidator,
@@ -190,7 +191,7 @@ impl Instance {
         Ok(())
     }
 
-    /// Invalidates by the names that the log uses. It belongs to [`l2`](crate::l2), and is for tools.
+    /// Invalidates by the names that the log uses. It is for tools.
     #[doc(hidden)]
     pub async fn invalidate_targets(&self, targets: Vec<Target>) -> Result<Reach, Error> {
         let invalidation = Invalidation::from_iter(targets).without_repeats();

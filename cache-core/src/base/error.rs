@@ -64,12 +64,14 @@ impl Error {
         }
     }
 
-    /// For implementations of [`L2`](crate::l2::L2): a setting or an argument is wrong.
+    /// For `cache-redis`: a setting or an argument is wrong.
+    #[doc(hidden)]
     pub fn invalid(message: impl fmt::Display) -> Self {
         Self::new(Kind::Invalid, message)
     }
 
-    /// For implementations of [`L2`](crate::l2::L2): the store did not acknowledge.
+    /// For `cache-redis`: the store did not acknowledge.
+    #[doc(hidden)]
     pub fn unavailable(message: impl fmt::Display) -> Self {
         Self::new(Kind::Unavailable, message)
     }

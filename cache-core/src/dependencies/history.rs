@@ -56,7 +56,8 @@ struct Moment {
 
 impl Moment {
     fn advance(&mut self, to: Self) {
-        (self.order, self.index) = (self.order.max(to.order), self.index.max(to.index));
+        self.order = self.order.max(to.order);
+        self.index = self.index.max(to.index);
     }
 }
 
@@ -74,9 +75,12 @@ impl History {
     pub fn logged(&self, names: &[Target], at: Position) {
         let mut state = self.state.lock();
         if state.epoch != Some(at.epoch) {
-            let (order, index) = (next_in_order(), at.index);
             let last = state.elsewhere.entry(at.epoch).or_default();
-            return last.advance(Moment { order, index });
+            last.advance(Moment {
+                order: next_in_order(),
+                index: at.index,
+            });
+            return;
         }
         for name in names {
             self.note(
@@ -94,14 +98,11 @@ impl History {
     pub fn restart_at(&self, at: Position) {
         let mut state = self.state.lock();
         let ahead = state.elsewhere.remove(&at.epoch).unwrap_or_default();
-        let index = at.index.max(ahead.index);
-        let is_same_epoch = state.epoch == Some(at.epoch);
-        let latest = state.newer.latest.index.max(state.older.latest.index);
-        let index = if is_same_epoch {
-            index.max(latest)
-        } else {
-            index
-        };
+        let mut index = at.index.max(ahead.index);
+        if state.epoch == Some(at.epoch) {
+            index = index.max(state.newer.latest.index);
+            index = index.max(state.older.latest.index);
+        }
         *state = State {
             forgotten: Moment {
                 order: next_in_order(),
@@ -135,34 +136,41 @@ impl History {
     /// Whether `name` is known not to have been invalidated here since this place in order.
     pub fn is_clean_since(&self, name: &Target, order: u64) -> bool {
         let state = self.state.lock();
-        state
-            .last(self.hasher.hash_one(name))
-            .order
-            .max(state.forgotten.order)
-            < order
+        let last = state.last(self.hasher.hash_one(name));
+        last.order < order && state.forgotten.order < order
     }
 
     /// Whether the log, as far as it has been heard, invalidates any of `names` after `at`.
     /// `None` if that is not known.
-    pub fn is_any_logged_after(&self, names: &[Target], at: Position) -> Option<bool> {
+    pub fn is_any_logged_after<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a Target>,
+        at: Position,
+    ) -> Option<bool> {
         let state = self.state.lock();
         if state.epoch != Some(at.epoch) || !state.elsewhere.is_empty() {
             return None;
         }
-        let is_after = |name| state.last(self.hasher.hash_one(name)).index > at.index;
-        let is_known = state.forgotten.index <= at.index;
-        Some(names.iter().any(is_after)).filter(|is_any| *is_any || is_known)
+        for name in names {
+            if state.last(self.hasher.hash_one(name)).index > at.index {
+                return Some(true);
+            }
+        }
+        if state.forgotten.index > at.index {
+            return None;
+        }
+        Some(false)
     }
 }
 
 impl State {
     fn last(&self, hash: u64) -> Moment {
         let mut last = Moment::default();
-        let known = [&self.newer, &self.older].map(|generation| generation.names.get(&hash));
-        known
-            .into_iter()
-            .flatten()
-            .for_each(|moment| last.advance(*moment));
+        for generation in [&self.newer, &self.older] {
+            if let Some(moment) = generation.names.get(&hash) {
+                last.advance(*moment);
+            }
+        }
         last
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{L2, MAX_QUEUE_TIME, Replies, Settings};
+use super::contract::{L2, MAX_QUEUE_TIME, Replies, Settings};
 use crate::stats::{Counter, Counters};
 
 pub(crate) struct Client {
@@ -52,11 +52,11 @@ impl Client {
         budget: &mut Budget,
         request: impl FnOnce(Duration) -> F,
     ) -> Option<F::Output> {
-        let limit = self
-            .settings
-            .time_budget
-            .checked_sub(budget.spent)
-            .filter(|left| !left.is_zero() && budget.waited - budget.spent < MAX_QUEUE_TIME)?;
+        let limit = self.settings.time_budget.saturating_sub(budget.spent);
+        let queued = budget.waited - budget.spent;
+        if limit.is_zero() || queued >= MAX_QUEUE_TIME {
+            return None;
+        }
         let started = Instant::now();
         let reply = request(limit).await;
         let waited = started.elapsed();

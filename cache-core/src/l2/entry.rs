@@ -1,12 +1,12 @@
 //! Between a value with its life and the bytes of an L2 entry.
 
-use std::iter;
-
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
-    Address, Lease, Snapshot,
     format::{self, Header, Stored},
+    leases::Lease,
+    log::Position,
+    snapshot::{Address, Snapshot},
 };
 use crate::{
     base::{clock::Time, value::AnyValue},
@@ -14,39 +14,54 @@ use crate::{
     stats::Counters,
 };
 
-/// Ties an entry to its key and to the build that wrote it.
-fn identity(config: &Config, address: &Address) -> u64 {
-    xxh3_64_with_seed(address.id.as_bytes(), config.fingerprint)
+/// What a value was built from, as its entry records it.
+#[derive(Default)]
+pub(crate) struct Sources {
+    /// A [list of names](format::name_list).
+    pub names: Vec<u8>,
+    pub stamp: u64,
 }
 
-/// `dependencies` is a [list of names](format::name_list), or empty. `None` if the value can't go
-/// to L2.
+/// Ties an entry to its key, to its tags and to the build that wrote it.
+fn identity(config: &Config, address: &Address) -> u64 {
+    let mut identity = xxh3_64_with_seed(address.id.as_bytes(), config.fingerprint);
+    for tag in &address.tags {
+        identity = xxh3_64_with_seed(tag.as_bytes(), identity);
+    }
+    identity
+}
+
+/// `None` if the value can't go to L2.
 pub(crate) fn encode(
     config: &Config,
     counters: &Counters,
     lease: &Lease,
     (value, life): (&AnyValue, &Life),
-    dependencies: &[u8],
+    sources: &Sources,
+    position: Position,
     max_size: usize,
 ) -> Option<Vec<u8>> {
-    let (grant, address) = (lease.grant?, &lease.address);
+    let grant = lease.grant?;
     let header = Header {
         token: lease.token,
-        identity: identity(config, address),
-        history: grant.history,
+        identity: identity(config, &lease.address),
+        lineage: grant.lineage,
         fresh: life.fresh_until.since(life.loaded_at),
         life: life.expires.since(life.loaded_at),
         load_time: life.load_time(),
+        stamp: grant.stamp.wrapping_add(sources.stamp),
+        position,
     };
-    let tags = address.tags.iter().map(|tag| (format::TAG, tag.as_str()));
-    let own = iter::once((format::FUNCTION, &*address.function)).chain(tags);
-    let own = format::name_list(grant.stamp, grant.log_end, own);
-    let mut bytes = format::begin(&header, &own, dependencies);
+    let own = format::name_list(&lease.address.names());
+    let mut bytes = format::begin(&header, &own, &sources.names);
     let encoded = config
         .serde
         .as_ref()?
         .encode(&**value, &mut bytes, max_size);
-    encoded.map_err(|refusal| counters.refuse(refusal)).ok()?;
+    if let Err(refusal) = encoded {
+        counters.refuse(refusal);
+        return None;
+    }
     format::seal(&mut bytes, &header);
     Some(bytes)
 }

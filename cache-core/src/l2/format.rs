@@ -7,26 +7,31 @@
 //! | 1 | The format |
 //! | 8 | The lease's token |
 //! | 8 | The XXH3 of all that follows, seeded with the token |
-//! | 40 | The identity, the history, and the three durations in nanoseconds |
+//! | 16 | The identity and the lineage |
+//! | 24 | The three durations, in nanoseconds |
+//! | 8 | The stamp |
+//! | 24 | The position's epoch (8) and index (16) |
 //! | 4 and more | The entry's own names |
 //! | 4 and more | The names of its dependencies |
 //! | The rest | The payload |
 //!
-//! Each list of names starts with its length in bytes. If that is not zero, the stamp (8), the
-//! position's epoch (8) and index (16) follow. Then each name has its kind (1), its length (2)
-//! and its text.
+//! Each run of names starts with its length in bytes. Then each name has its kind (1), its length
+//! (2) and its text.
 
 #[cfg(test)]
 mod tests;
 
-use std::{iter, time::Duration};
+use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Claim, Position, Target};
+use super::{
+    lease::Claim,
+    log::{Position, Target},
+};
 use crate::base::clock::nanos;
 
-const FORMAT: u8 = 2;
+const FORMAT: u8 = 3;
 const TOKEN: usize = 1;
 const CHECKSUM: usize = TOKEN + 8;
 const CHECKED: usize = CHECKSUM + 8;
@@ -40,70 +45,61 @@ pub struct Header {
     pub token: u64,
     /// Tells this build of the function from others.
     pub identity: u64,
-    /// The [history](super::Snapshot::history) of the server that it was stored on.
-    pub history: u64,
+    /// The [lineage](super::Snapshot::lineage) of the server that granted its lease.
+    pub lineage: u64,
     /// How long the value is fresh.
     pub fresh: Duration,
     /// How long the value may be used, stale windows included.
     pub life: Duration,
     /// How long the load took.
     pub load_time: Duration,
+    /// The stamp of all its names.
+    pub stamp: u64,
+    /// The value reflects every invalidation of those names that the log has up to here.
+    pub position: Position,
 }
 
-/// Some names, with the state that they were in when a value was stored under them.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct NameList<'a> {
-    /// The stamp of their versions.
-    pub stamp: u64,
-    /// The log's end when the versions were read.
-    pub position: Position,
-    names: &'a [u8],
-}
+/// The bytes of some names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct NameList<'a>(&'a [u8]);
 
 /// An entry whose checksum is right.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Stored<'a> {
     /// What it says about its value.
     pub header: Header,
-    /// Its function, then its tags. Their stamp is the [entry's](super::Snapshot::stamp).
+    /// Its function, then its tags.
     pub own: NameList<'a>,
-    /// What the value was built from, if anything.
-    pub dependencies: Option<NameList<'a>>,
+    /// What the value was built from.
+    pub dependencies: NameList<'a>,
     /// The encoded value.
     pub payload: &'a [u8],
 }
 
-/// The bytes of a list of names. Names are short, since long ones are hashed.
-pub(crate) fn name_list<'a>(
-    stamp: u64,
-    position: Position,
-    names: impl Iterator<Item = (u8, &'a str)>,
-) -> Vec<u8> {
-    let mut list = Vec::with_capacity(96);
-    list.extend(stamp.to_le_bytes());
-    list.extend(position.epoch.to_le_bytes());
-    list.extend(position.index.to_le_bytes());
-    for (kind, name) in names {
-        list.push(kind);
-        list.extend((name.len() as u16).to_le_bytes());
-        list.extend(name.as_bytes());
+const FUNCTION: u8 = b'f';
+const TAG: u8 = b't';
+const KEY: u8 = b'k';
+const NAMESPACE: u8 = b'n';
+
+/// The bytes of a [`NameList`].
+pub(crate) fn name_list(names: &[Target]) -> Vec<u8> {
+    let mut list = Vec::new();
+    for name in names {
+        match name {
+            Target::Key(id) => push_name(&mut list, KEY, id),
+            Target::Tag(tag) => push_name(&mut list, TAG, tag),
+            Target::Function(name) => push_name(&mut list, FUNCTION, name),
+            Target::Namespace => push_name(&mut list, NAMESPACE, ""),
+        }
     }
     list
 }
 
-pub(crate) const FUNCTION: u8 = b'f';
-pub(crate) const TAG: u8 = b't';
-const KEY: u8 = b'k';
-const NAMESPACE: u8 = b'n';
-
-/// A name's kind and text, for [`name_list`].
-pub(crate) fn name(target: &Target) -> (u8, &str) {
-    match target {
-        Target::Key(id) => (KEY, id),
-        Target::Tag(tag) => (TAG, tag),
-        Target::Function(name) => (FUNCTION, name),
-        Target::Namespace => (NAMESPACE, ""),
-    }
+/// Names are short, since long ones are hashed.
+fn push_name(list: &mut Vec<u8>, kind: u8, text: &str) {
+    list.push(kind);
+    list.extend((text.len() as u16).to_le_bytes());
+    list.extend(text.as_bytes());
 }
 
 /// All but the payload. Append that, then [`seal`] it.
@@ -112,14 +108,17 @@ pub(crate) fn begin(header: &Header, own: &[u8], dependencies: &[u8]) -> Vec<u8>
         header.token,
         0,
         header.identity,
-        header.history,
+        header.lineage,
         nanos(header.fresh),
         nanos(header.life),
         nanos(header.load_time),
+        header.stamp,
+        header.position.epoch,
     ];
     let mut entry = Vec::with_capacity(256 + own.len() + dependencies.len());
     entry.push(FORMAT);
     entry.extend(words.map(u64::to_le_bytes).as_flattened());
+    entry.extend(header.position.index.to_le_bytes());
     for list in [own, dependencies] {
         entry.extend((list.len() as u32).to_le_bytes());
         entry.extend(list);
@@ -136,53 +135,56 @@ pub(crate) fn seal(entry: &mut [u8], header: &Header) {
 /// Reads an entry, unless the bytes are damaged or in another format.
 pub fn open(entry: &[u8]) -> Option<Stored<'_>> {
     let mut rest = entry.strip_prefix(&[FORMAT])?;
-    let mut word = || take(&mut rest).map(u64::from_le_bytes);
-    let (token, checksum) = (word()?, word()?);
-    let header = Header {
-        token,
-        identity: word()?,
-        history: word()?,
-        fresh: Duration::from_nanos(word()?),
-        life: Duration::from_nanos(word()?),
-        load_time: Duration::from_nanos(word()?),
-    };
-    if checksum != xxh3_64_with_seed(&entry[CHECKED..], token) {
+    let token = take_word(&mut rest)?;
+    let checksum = take_word(&mut rest)?;
+    if checksum != xxh3_64_with_seed(rest, token) {
         return None;
     }
-    let mut list = || {
-        let len = u32::from_le_bytes(take(&mut rest)?);
-        rest.split_off(..len as usize)
-    };
-    let own = NameList::open(list()?)?;
-    let dependencies = match list()? {
-        [] => None,
-        bytes => Some(NameList::open(bytes)?),
+    let header = Header {
+        token,
+        identity: take_word(&mut rest)?,
+        lineage: take_word(&mut rest)?,
+        fresh: Duration::from_nanos(take_word(&mut rest)?),
+        life: Duration::from_nanos(take_word(&mut rest)?),
+        load_time: Duration::from_nanos(take_word(&mut rest)?),
+        stamp: take_word(&mut rest)?,
+        position: Position {
+            epoch: take_word(&mut rest)?,
+            index: u128::from_le_bytes(take(&mut rest)?),
+        },
     };
     Some(Stored {
         header,
-        own,
-        dependencies,
+        own: take_list(&mut rest)?,
+        dependencies: take_list(&mut rest)?,
         payload: rest,
     })
 }
 
-impl<'a> NameList<'a> {
-    fn open(mut bytes: &'a [u8]) -> Option<Self> {
-        Some(Self {
-            stamp: u64::from_le_bytes(take(&mut bytes)?),
-            position: Position {
-                epoch: u64::from_le_bytes(take(&mut bytes)?),
-                index: u128::from_le_bytes(take(&mut bytes)?),
-            },
-            names: bytes,
-        })
+impl NameList<'_> {
+    /// Whether it has no name.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// `None` if one can't be read.
     pub fn names(&self) -> Option<Vec<Target>> {
-        let mut rest = self.names;
-        iter::from_fn(|| (!rest.is_empty()).then(|| take_name(&mut rest))).collect()
+        let mut rest = self.0;
+        let mut names = Vec::new();
+        while !rest.is_empty() {
+            names.push(take_name(&mut rest)?);
+        }
+        Some(names)
     }
+}
+
+fn take_list<'a>(bytes: &mut &'a [u8]) -> Option<NameList<'a>> {
+    let len = u32::from_le_bytes(take(bytes)?);
+    bytes.split_off(..len as usize).map(NameList)
+}
+
+fn take_word(bytes: &mut &[u8]) -> Option<u64> {
+    take(bytes).map(u64::from_le_bytes)
 }
 
 fn take_name(bytes: &mut &[u8]) -> Option<Target> {

@@ -1,6 +1,11 @@
+//! Leases, as a store sees them.
+
 use std::{sync::Arc, time::Duration};
 
-use super::{Address, Position, Snapshot};
+use super::{
+    log::Position,
+    snapshot::{Address, Snapshot},
+};
 
 /// A lease vanishes this long after it was last granted, renewed or failed.
 pub const LEASE_LIFE: Duration = Duration::from_millis(2500);
@@ -11,10 +16,10 @@ pub const LEASE_LIFE: Duration = Duration::from_millis(2500);
 /// and a count of failed loads. The store decides atomically, by the first rule that applies:
 ///
 /// 1. With `seize`, the lease is replaced by one that only `token` holds.
-/// 2. If the entry's first [`Claim::HEAD`] bytes are not those in `seen`: [`Claimed::Changed`].
+/// 2. If the entry's first [`Claim::HEAD`] bytes are not those in `seen`: [`ClaimReply::Changed`].
 /// 3. A lease under other versions than the current ones is replaced, as in 1.
 /// 4. If another holder's lock has not ended, and fewer than `max_failures` loads have failed:
-///    [`Claimed::Busy`].
+///    [`ClaimReply::Busy`].
 /// 5. `token` joins the holders.
 pub struct Claim<'a> {
     /// The entry.
@@ -29,6 +34,9 @@ pub struct Claim<'a> {
     pub max_failures: u32,
     /// Whether to throw out all other holders.
     pub seize: bool,
+    /// The last answer was [`ClaimReply::Busy`]. To spare the versions a read, the store may skip
+    /// rule 3 for as long as rule 4 applies.
+    pub is_poll: bool,
     /// The function's and the tags' versions must last at least this long from now.
     pub keep_versions: Duration,
 }
@@ -40,13 +48,13 @@ impl Claim<'_> {
 
 /// The answer to a [`Claim`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claimed {
+pub enum ClaimReply {
     /// The token is a holder.
     Granted {
-        /// The current stamp, to be recorded in the entry.
+        /// The stamp of the address.
         stamp: u64,
-        /// As [`Snapshot::history`].
-        history: u64,
+        /// As [`Snapshot::lineage`].
+        lineage: u64,
         /// The log's end when the versions were read. An earlier invalidation is in the log up to
         /// here, and a later one of the namespace, the function or a tag changes the stamp.
         log_end: Position,

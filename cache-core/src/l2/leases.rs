@@ -8,7 +8,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    Address, Claim, Claimed, Client, LEASE_LIFE, LeaseAction, LeaseUpdate, Position, Snapshot,
+    client::Client,
+    lease::{Claim, ClaimReply, LEASE_LIFE, LeaseAction, LeaseUpdate},
+    log::Position,
+    snapshot::{Address, Snapshot},
 };
 use crate::{
     base::{
@@ -53,7 +56,7 @@ pub(crate) struct Lease {
 #[derive(Clone, Copy)]
 pub(crate) struct Grant {
     pub stamp: u64,
-    pub history: u64,
+    pub lineage: u64,
     pub log_end: Position,
     /// When the answer came.
     pub at: Time,
@@ -80,7 +83,8 @@ impl Leases {
         seen: &'a Snapshot,
         seize: bool,
     ) -> (Claim<'a>, Lease) {
-        let (now, token) = (self.clock.now(), self.random.token());
+        let now = self.clock.now();
+        let token = self.random.token();
         let locks_until = if seize { now } else { options.stuck_at(now) };
         let claim = Claim {
             address,
@@ -89,6 +93,7 @@ impl Leases {
             lock: locks_until.since(now).min(LEASE_LIFE),
             max_failures: u32::MAX,
             seize,
+            is_poll: false,
             keep_versions: options.longest_life(),
         };
         // Renewals begin with the claim, and do nothing until it is granted. Otherwise:
@@ -158,10 +163,10 @@ impl Leases {
 
 impl Lease {
     /// Keeps the lease if `reply` grants it.
-    pub fn answered(mut self, reply: Option<Claimed>) -> Option<Self> {
-        let Claimed::Granted {
+    pub fn answered(mut self, reply: Option<ClaimReply>) -> Option<Self> {
+        let ClaimReply::Granted {
             stamp,
-            history,
+            lineage,
             log_end,
         } = reply?
         else {
@@ -170,7 +175,7 @@ impl Lease {
         };
         self.grant = Some(Grant {
             stamp,
-            history,
+            lineage,
             log_end,
             at: self.leases.clock.now(),
         });
@@ -208,9 +213,11 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (action, leases) = (self.on_drop.take(), &self.leases);
+        let leases = &self.leases;
         leases.held.lock().remove(&self.token);
-        let Some(action) = action else { return };
+        let Some(action) = self.on_drop.take() else {
+            return;
+        };
         if self.grant.is_none() {
             leases
                 .doubtful

@@ -1,12 +1,17 @@
 //! A cache's way to L2, and its claims of leases.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use crate::{
     base::clock::{Clock, next_in_order},
     invalidate::Invalidator,
     l1::L1,
-    l2::{self, Address, Budget, Claim, Client, Lease, Leases, Operation, Position, Snapshot},
+    l2::{
+        Address, Budget, Claim, ClaimReply, Client, Lease, Leases, Operation, Position, Snapshot,
+    },
 };
 
 /// One cache's entries in L2.
@@ -21,7 +26,11 @@ pub(crate) struct Remote {
 
 /// What a read saw at an address, so that a claim can notice a change.
 #[derive(Default)]
-pub(crate) struct Seen(Snapshot);
+pub(crate) struct Seen {
+    snapshot: Snapshot,
+    /// The last claim that was made with it found the lease busy.
+    was_busy: AtomicBool,
+}
 
 /// A lease to ask for. [`Claim`] explains the fields.
 pub(crate) struct Wanted<'a> {
@@ -47,7 +56,10 @@ impl Seen {
     pub(super) fn of(mut snapshot: Snapshot) -> Self {
         snapshot.entry.truncate(Claim::HEAD);
         snapshot.entry.shrink_to_fit();
-        Self(snapshot)
+        Self {
+            snapshot,
+            was_busy: AtomicBool::new(false),
+        }
     }
 }
 
@@ -73,7 +85,10 @@ impl Remote {
 
     /// Asks for leases, and answers each in order. A round in which all are busy costs no budget.
     pub async fn claim(&self, wanted: &[Wanted<'_>], budget: &mut Budget) -> Vec<Claimed> {
-        let Some(client) = self.client().filter(|_| !wanted.is_empty()) else {
+        if wanted.is_empty() {
+            return Vec::new();
+        }
+        let Some(client) = self.client() else {
             return wanted.iter().map(|_| Claimed::Unanswered).collect();
         };
         let options = &self.l1.config.options;
@@ -82,8 +97,9 @@ impl Remote {
         for one in wanted {
             let (mut claim, lease) =
                 self.leases
-                    .claim(options, one.address, &one.seen.0, one.seize);
+                    .claim(options, one.address, &one.seen.snapshot, one.seize);
             claim.max_failures = one.max_failures;
+            claim.is_poll = one.seen.was_busy.load(Relaxed);
             claims.push(claim);
             leases.push(lease);
         }
@@ -96,19 +112,21 @@ impl Remote {
             .await;
         let mut answers = Vec::with_capacity(leases.len());
         let mut log_end = None::<Position>;
-        for lease in leases {
+        for (one, lease) in wanted.iter().zip(leases) {
             let reply = replies.next().flatten();
-            if let Some(l2::Claimed::Granted { log_end: end, .. }) = reply
+            let is_busy = matches!(reply, Some(ClaimReply::Busy { .. }));
+            one.seen.was_busy.store(is_busy, Relaxed);
+            if let Some(ClaimReply::Granted { log_end: end, .. }) = reply
                 && log_end.is_none_or(|latest| latest.index <= end.index)
             {
                 log_end = Some(end);
             }
             answers.push(match (lease.answered(reply), reply) {
                 (Some(lease), _) => Claimed::Granted(lease),
-                (_, Some(l2::Claimed::Busy { failures, holder })) => {
+                (_, Some(ClaimReply::Busy { failures, holder })) => {
                     Claimed::Busy { failures, holder }
                 }
-                (_, Some(l2::Claimed::Changed)) => Claimed::Changed,
+                (_, Some(ClaimReply::Changed)) => Claimed::Changed,
                 _ => Claimed::Unanswered,
             });
         }

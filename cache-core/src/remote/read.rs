@@ -4,12 +4,16 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{
     cache::{Remote, Seen},
-    check::{Replies, Validity},
+    check::{Candidate, Reading, Verdict, check, is_confirmed},
 };
 use crate::{
     base::clock::Time,
+    dependencies::Node,
     l1::Entry,
-    l2::{Address, Budget, Check, Client, Operation, Snapshot},
+    l2::{
+        self, Address, Budget, Client, Names, Operation, Snapshot, Target,
+        format::{NameList, Stored},
+    },
 };
 
 /// What L2 has at one address.
@@ -17,6 +21,24 @@ pub(crate) struct Found {
     /// It is valid, and may be of any age.
     pub entry: Option<Entry>,
     pub seen: Seen,
+}
+
+/// An entry on its way through the check.
+struct Opened<'a> {
+    address: &'a Arc<Address>,
+    seen: &'a Snapshot,
+    stored: Stored<'a>,
+    /// `None` if it has no dependencies.
+    sources: Option<Arc<Watched<'a>>>,
+    verdict: Verdict,
+}
+
+/// What an entry was built from. The entries of a batch share it.
+struct Watched<'a> {
+    list: NameList<'a>,
+    names: Arc<[Target]>,
+    /// An invalidation of any of the names marks it.
+    node: Arc<Node>,
 }
 
 impl Remote {
@@ -31,74 +53,193 @@ impl Remote {
         let Some(client) = self.client() else {
             return addresses.iter().map(|_| None).collect();
         };
-        let mut found = Vec::with_capacity(addresses.len());
-        let mut open = Vec::new();
-        let check = self.check_for_read(client, must_be_current);
-        for (seen, validity) in self.read_once(client, addresses, check, budget).await {
-            if matches!(validity, Validity::NeedsVersions) {
-                open.push(found.len());
-            }
-            found.push(Found::of(seen, validity));
-        }
-        if !open.is_empty() {
-            let again: Vec<_> = open.iter().map(|&at| addresses[at].clone()).collect();
-            let check = self.check_for_read(client, true);
-            let replies = Box::pin(self.read_once(client, &again, check, budget)).await;
-            for (at, (seen, validity)) in open.into_iter().zip(replies) {
-                found[at] = Found::of(seen, validity);
-            }
-        }
-        found
-    }
-
-    async fn read_once(
-        &self,
-        client: &Client,
-        addresses: &[Arc<Address>],
-        check: Check,
-        budget: &mut Budget,
-    ) -> impl Iterator<Item = (Option<Snapshot>, Validity)> + use<> {
         let sent = self.clock.now();
+        let has_dependencies = self.has_dependencies.load(Relaxed);
+        // The log and all versions are on one shard, which must not take part in every read.
+        let is_sharded = client.l2.is_sharded();
+        let may_lag = is_sharded && !must_be_current && !has_dependencies && self.trusts_log(sent);
+        let asks_log = has_dependencies || is_sharded && !may_lag;
         let operation = Operation::new("read", budget, &self.l1.counters);
         let replies = client
-            .ask(operation, |limit| client.l2.read(addresses, check, limit))
+            .ask(operation, |limit| {
+                client.l2.read(addresses, asks_log, limit)
+            })
             .await;
-        let mut seen: Vec<_> = replies.collect();
-        seen.resize(addresses.len(), None);
-        let replies = Replies {
-            check,
-            sent,
-            addresses,
-            seen,
+        let mut snapshots: Vec<_> = replies.collect();
+        snapshots.resize(addresses.len(), None);
+
+        let reading = Reading {
+            is_sharded,
+            may_lag,
         };
-        let validities = replies.validate(self, client, budget).await;
-        replies.seen.into_iter().zip(validities)
+        let mut opened = self.open_all(addresses, &snapshots, reading);
+        if opened.iter().flatten().any(Opened::is_unknown) {
+            Box::pin(self.confirm(client, &mut opened, budget)).await;
+        }
+
+        let mut known_good = sent;
+        if may_lag {
+            known_good = sent.min(self.invalidator.trust.last_heard());
+        }
+        // `None` for an entry that L2 did not confirm in time.
+        let mut entries = Vec::with_capacity(addresses.len());
+        for opened in opened {
+            entries.push(match opened {
+                Some(opened) if opened.is_unknown() => None,
+                Some(opened) => Some(self.decode(client, &opened, sent, known_good)),
+                None => Some(None),
+            });
+        }
+        let found = entries.into_iter().zip(snapshots).map(|(entry, seen)| {
+            Some(Found {
+                entry: entry?,
+                seen: Seen::of(seen?),
+            })
+        });
+        found.collect()
     }
 
-    fn check_for_read(&self, client: &Client, needs_versions: bool) -> Check {
-        let may_vouch = || {
-            self.l1.config.options.use_l1
-                && self.invalidator.follower.is_following()
-                && self.l1.is_within_lag(Time(0), self.clock.now())
-        };
-        if self.has_dependencies.load(Relaxed) {
-            Check::VersionsAndLog
-        } else if !needs_versions && client.l2.is_sharded() && may_vouch() {
-            // All versions are on one shard, which would otherwise take part in every read.
-            Check::Nothing
-        } else {
-            Check::Versions
+    /// Whether this cache would trust an L1 entry of any age.
+    fn trusts_log(&self, now: Time) -> bool {
+        self.l1.config.options.use_l1
+            && self.invalidator.follower.is_following()
+            && self.l1.is_within_lag(Time(0), now)
+    }
+
+    /// Opens and checks each entry. `None` where there is none that this build can read.
+    fn open_all<'a>(
+        &self,
+        addresses: &'a [Arc<Address>],
+        snapshots: &'a [Option<Snapshot>],
+        reading: Reading,
+    ) -> Vec<Option<Opened<'a>>> {
+        let mut watched = Vec::new();
+        let mut opened = Vec::with_capacity(addresses.len());
+        for (address, seen) in addresses.iter().zip(snapshots) {
+            opened.push(match seen {
+                Some(seen) => self.open(address, seen, reading, &mut watched),
+                None => None,
+            });
         }
+        for sources in watched {
+            sources.node.share_among(Arc::strong_count(&sources) - 1);
+        }
+        opened
+    }
+
+    fn open<'a>(
+        &self,
+        address: &'a Arc<Address>,
+        seen: &'a Snapshot,
+        reading: Reading,
+        watched: &mut Vec<Arc<Watched<'a>>>,
+    ) -> Option<Opened<'a>> {
+        let stored = l2::entry::open(&self.l1.config, address, seen)?;
+        let mut sources = None;
+        if !stored.dependencies.is_empty() {
+            sources = Some(self.watch(stored.dependencies, watched)?);
+        }
+        let candidate = Candidate {
+            address,
+            dependencies: sources.as_ref().map_or(&[], |sources| &sources.names),
+            header: &stored.header,
+            seen,
+        };
+        let verdict = check(&candidate, reading, &self.invalidator);
+        Some(Opened {
+            address,
+            seen,
+            stored,
+            sources,
+            verdict,
+        })
+    }
+
+    /// Finds `list` among those that are `known`, or adds it with a node for its names.
+    fn watch<'a>(
+        &self,
+        list: NameList<'a>,
+        known: &mut Vec<Arc<Watched<'a>>>,
+    ) -> Option<Arc<Watched<'a>>> {
+        if let Some(sources) = known.iter().rfind(|sources| sources.list == list) {
+            return Some(sources.clone());
+        }
+        self.has_dependencies.store(true, Relaxed);
+        let names: Arc<[Target]> = list.names()?.into();
+        let node = Node::group();
+        for name in names.iter() {
+            node.depend_on(&self.invalidator.dependencies.node(name));
+        }
+        let sources = Arc::new(Watched { list, names, node });
+        known.push(sources.clone());
+        Some(sources)
+    }
+
+    /// Asks L2 about the entries that the log could not judge.
+    async fn confirm(
+        &self,
+        client: &Client,
+        opened: &mut [Option<Opened<'_>>],
+        budget: &mut Budget,
+    ) {
+        let mut unknown: Vec<_> = opened.iter_mut().flatten().collect();
+        unknown.retain(|entry| entry.is_unknown());
+        let names: Vec<_> = unknown.iter().map(|entry| entry.names()).collect();
+        let operation = Operation::new("read", budget, &self.l1.counters);
+        let replies = client
+            .ask(operation, |limit| client.l2.confirm(&names, limit))
+            .await;
+        for (entry, reply) in unknown.into_iter().zip(replies) {
+            if let Some(now) = reply {
+                entry.verdict = Verdict::of(is_confirmed(&entry.stored.header, now));
+            }
+        }
+    }
+
+    /// `None` unless the entry is valid, and its value is what was written.
+    fn decode(
+        &self,
+        client: &Client,
+        opened: &Opened<'_>,
+        sent: Time,
+        known_good: Time,
+    ) -> Option<Entry> {
+        if opened.verdict != Verdict::Valid {
+            return None;
+        }
+        let node = opened.sources.as_ref().map(|sources| sources.node.clone());
+        if let Some(node) = &node
+            && !node.is_valid(&self.invalidator.trust)
+        {
+            return None;
+        }
+        let (value, life) = l2::entry::decode(
+            &self.l1.config,
+            &self.l1.counters,
+            &opened.stored,
+            opened.seen,
+            sent,
+            client.settings.max_value_size,
+        )?;
+        Some(Entry {
+            value,
+            life,
+            known_good,
+            node,
+        })
     }
 }
 
-impl Found {
-    fn of(seen: Option<Snapshot>, validity: Validity) -> Option<Self> {
-        let entry = match validity {
-            Validity::Valid(entry) => Some(entry),
-            Validity::Invalid | Validity::NeedsVersions => None,
-        };
-        let seen = Seen::of(seen?);
-        Some(Self { entry, seen })
+impl Opened<'_> {
+    fn is_unknown(&self) -> bool {
+        self.verdict == Verdict::Unknown
+    }
+
+    fn names(&self) -> Names {
+        let dependencies = self.sources.as_ref().map(|sources| sources.names.clone());
+        Names {
+            address: self.address.clone(),
+            dependencies: dependencies.unwrap_or_default(),
+        }
     }
 }

@@ -7,11 +7,18 @@ use crate::{
     base::clock::next_in_order,
     dependencies::Node,
     l1::Entry,
-    l2::{self, Budget, Client, Lease, LeaseUpdate, Operation, format},
+    l2::{self, Budget, Client, Lease, Operation, Position, Target, entry::Sources, format},
 };
 
 /// Each entry of a batch lists all that the run has read. This bounds the names in all those lists.
 const MOST_LISTED: usize = 100_000;
+
+/// What a load read, and how far the log had come when all of that was still valid.
+#[derive(Default)]
+struct Listed {
+    sources: Sources,
+    valid_through: Option<Position>,
+}
 
 /// Why a value with dependencies stays out of L2.
 enum Unstamped {
@@ -49,21 +56,23 @@ impl Remote {
 
         let stamped = match sources {
             Some(node) if entries > 0 => self.stamp(client, node, entries, budget).await,
-            _ => Ok(Vec::new()),
+            _ => Ok(Listed::default()),
         };
-        let dependencies = match stamped {
-            Ok(dependencies) => Some(dependencies),
+        let listed = match stamped {
+            Ok(listed) => Some(listed),
             Err(Unstamped::TooMany) => None,
             Err(Unstamped::Unsure) => return results,
         };
         let mut updates = Vec::with_capacity(sendable.len());
         for (_, lease, entry) in &sendable {
-            updates.push(match (entry, &dependencies) {
-                (Some(entry), Some(dependencies)) => {
-                    self.update(client, lease, entry, dependencies)
-                }
-                _ => lease.store(None),
-            });
+            let mut stored = None;
+            if let Some(entry) = entry
+                && let Some(listed) = &listed
+                && let Some(bytes) = self.encode(client, lease, entry, listed)
+            {
+                stored = Some((bytes, entry.life.expires));
+            }
+            updates.push(lease.store(stored));
         }
 
         let operation = Operation::new("store", budget, &self.l1.counters);
@@ -79,35 +88,45 @@ impl Remote {
         results
     }
 
-    /// The request that stores `entry`, or removes the old one if `entry` can't go to L2.
-    fn update(
+    /// `None` if the entry can't go to L2.
+    fn encode(
         &self,
         client: &Client,
         lease: &Lease,
         entry: &Entry,
-        dependencies: &[u8],
-    ) -> LeaseUpdate {
-        let bytes = l2::entry::encode(
+        listed: &Listed,
+    ) -> Option<Vec<u8>> {
+        // An invalidation of a dependency between the grant and the body's call does no harm, so
+        // the later position is better. It is right only if the entry's own names stayed valid too.
+        let mut position = lease.grant?.log_end;
+        if let Some(later) = listed.valid_through {
+            let mut own = lease.address.names();
+            own.push(Target::Key(lease.address.id.clone()));
+            let history = &self.invalidator.dependencies.history;
+            if history.is_any_logged_after(&own, position) == Some(false) {
+                position = later;
+            }
+        }
+        l2::entry::encode(
             &self.l1.config,
             &self.l1.counters,
             lease,
             (&entry.value, &entry.life),
-            dependencies,
+            &listed.sources,
+            position,
             client.settings.max_value_size,
-        );
-        lease.store(bytes.map(|bytes| (bytes, entry.life.expires)))
+        )
     }
 
-    /// The list of what a load read, for its entries. The versions are read first, and then the
-    /// log up to that moment. An earlier invalidation has then marked `sources`, and a later one
-    /// deletes a version.
+    /// Lists what a load read. It reads the versions first, and then the log up to that moment. An
+    /// earlier invalidation has then marked `sources`, and a later one deletes a version.
     async fn stamp(
         &self,
         client: &Client,
         sources: &Arc<Node>,
         entries: usize,
         budget: &mut Budget,
-    ) -> Result<Vec<u8>, Unstamped> {
+    ) -> Result<Listed, Unstamped> {
         let counters = &self.l1.counters;
         let trust = &self.invalidator.trust;
         self.has_dependencies.store(true, Relaxed);
@@ -125,7 +144,7 @@ impl Remote {
         }
 
         let asked = next_in_order();
-        let keep = Some(self.l1.config.options.longest_life());
+        let keep = self.l1.config.options.longest_life();
         let request = async |limit| vec![client.l2.stamp(&names, keep, limit).await];
         let operation = Operation::new("store", budget, counters);
         let Some(Some(stamped)) = client.ask(operation, request).await.next() else {
@@ -136,8 +155,12 @@ impl Remote {
         if !is_heard || !sources.is_valid(trust) {
             return Err(Unstamped::Unsure);
         }
-        let stamp = stamped.stamp.ok_or(Unstamped::Unsure)?;
-        let names = names.iter().map(format::name);
-        Ok(format::name_list(stamp, stamped.log_end, names))
+        Ok(Listed {
+            sources: Sources {
+                names: format::name_list(&names),
+                stamp: stamped.stamp,
+            },
+            valid_through: Some(stamped.log_end),
+        })
     }
 }

@@ -1,6 +1,6 @@
 -- Ends a token's hold on a lease, which claim.lua describes. Returns { 1 } if it had one.
 local entry, lease = KEYS[1], KEYS[2]
-local token, life, action, duration, bytes, trailer = unpack(ARGV)
+local token, life, action, duration, bytes = unpack(ARGV)
 
 local holder = redis.pcall('HGET', lease, token)
 if type(holder) ~= 'string' then return { 0 } end
@@ -8,7 +8,7 @@ local granted = holder:match('^%d+')
 
 if action == 'store' then
   local expiry = granted + duration
-  local stored = redis.pcall('SET', entry, bytes .. trailer .. struct.pack('<I8', expiry), 'PXAT', expiry)
+  local stored = redis.pcall('SET', entry, bytes .. struct.pack('<I8', expiry), 'PXAT', expiry)
   if stored.err then
     -- A full server must not keep the older value.
     redis.call('DEL', entry, lease)

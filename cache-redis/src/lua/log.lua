@@ -1,12 +1,16 @@
 -- Deletes versions, appends messages, and returns the id of the log's end.
--- KEYS: the log, then the versions. ARGV: nothing, or the origin and each message's kind and name.
+-- KEYS: the log, then any versions. ARGV: the origin, then each message's kind and name.
 local KEPT_MESSAGES, KEPT_MS, MOST_TRIMMED = 100000, 10000, 10000
 local log = KEYS[1]
 local id = log_end(log)
-if #KEYS == 1 then return id end
+if #ARGV < 2 then return id end
 
--- After a DEL, a full server allows the writes below.
-redis.call('DEL', unpack(KEYS, 2))
+-- After a deletion, even of nothing, a full server allows the writes below.
+if #KEYS > 1 then
+  redis.call('DEL', unpack(KEYS, 2))
+else
+  redis.call('XTRIM', log, 'MINID', 0)
+end
 for i = 2, #ARGV, 2 do
   id = redis.call('XADD', log, '*', ARGV[i], ARGV[i + 1], 'origin', ARGV[1])
 end

@@ -1,3 +1,5 @@
+//! Which node has which slots.
+
 use std::{
     ops::Range,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -45,7 +47,8 @@ impl Layout {
     /// Keeps the nodes that are still primaries, with their connections.
     pub fn update(&mut self, shards: Shards, context: &Arc<Context>) {
         context.is_cluster.store(shards.is_cluster, Relaxed);
-        let (mut nodes, mut ranges) = (Vec::<Arc<Node>>::new(), Vec::new());
+        let mut nodes = Vec::<Arc<Node>>::new();
+        let mut ranges = Vec::new();
         for (slots, endpoint) in shards.ranges {
             let known = nodes
                 .iter()
@@ -104,6 +107,12 @@ impl Layout {
             .ranges
             .get(self.ranges.partition_point(|(slots, _)| slots.end <= slot))?;
         slots.contains(&slot).then_some(*index)
+    }
+
+    pub fn any_slot_of(&self, node: &Arc<Node>) -> Option<u16> {
+        let mut ranges = self.ranges.iter();
+        let (slots, _) = ranges.find(|(_, index)| Arc::ptr_eq(&self.nodes[*index], node))?;
+        Some(slots.start)
     }
 
     pub fn node(&self, slot: u16) -> Result<&Arc<Node>, Fault> {

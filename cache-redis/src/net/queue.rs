@@ -233,10 +233,8 @@ impl Queue {
             }
             server_time = self.clock.map(|clock| clock.millis_at(sent.at));
         }
-        let slot = job.request.slot;
         job.end(Ok(Answer {
             value,
-            slot,
             server,
             server_time,
         }));

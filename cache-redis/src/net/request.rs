@@ -35,7 +35,6 @@ pub enum Priority {
 /// A server's reply to a [`Request`].
 pub struct Answer {
     pub value: Value,
-    pub slot: u16,
     /// The `Identity::id` of the server.
     pub server: u64,
     /// For a read of entries, milliseconds by the server's clock when it was sent, or a little later.

@@ -26,7 +26,8 @@ use super::{
 };
 
 /// A request may be redirected, and then find its script missing. Further attempts come after
-/// pauses that double, while a Cluster moves a slot.
+/// pauses that double, while the nodes of a Cluster disagree about a slot. `TRYAGAIN` is not
+/// repeated: it lasts as long as the move of a slot, which has no bound.
 const PROMPT_ATTEMPTS: u32 = 3;
 const ATTEMPTS: u32 = 10;
 /// It is not worth finding out whose fault a shorter wait was.
@@ -51,7 +52,8 @@ struct Route {
 impl Router {
     /// Also returns why the first look for the servers failed, if it did.
     pub async fn start(deployment: Deployment, context: Context) -> (Self, Option<Fault>) {
-        let (layout, context) = (Arc::default(), Arc::new(context));
+        let layout = Arc::default();
+        let context = Arc::new(context);
         let (first, found) = oneshot::channel();
         background().spawn(discovery::run(
             deployment,
@@ -173,7 +175,7 @@ impl Router {
             Ok(Answer {
                 value: Value::ServerError(error),
                 ..
-            }) => self.redirect(route, request, error).is_some(),
+            }) => self.redirect(route, request, error),
             Err(fault) if fault.kind == Kind::Unsent => true,
             Err(fault) if fault.kind == Kind::Dropped && request.is_repeatable => {
                 let was_dropped = std::mem::replace(&mut route.was_dropped, true);
@@ -186,28 +188,29 @@ impl Router {
         }
     }
 
-    /// `None` unless the error says that the command did not run, and how it could.
-    fn redirect(
-        &self,
-        route: &mut Route,
-        request: &mut Request,
-        error: &ServerError,
-    ) -> Option<()> {
-        let status = &route.node.as_ref()?.status;
+    /// Whether the error says that the command did not run, and how it could.
+    fn redirect(&self, route: &mut Route, request: &mut Request, error: &ServerError) -> bool {
+        let Some(node) = &route.node else {
+            return false;
+        };
         match error.code() {
-            "NOSCRIPT" => request.include_source().then_some(())?,
+            "NOSCRIPT" => request.include_source(),
             // The credentials of the connection have expired.
-            "NOAUTH" if !std::mem::replace(&mut route.was_dropped, true) => {
-                status.resets.send_replace(())
+            "NOAUTH" if !route.was_dropped => {
+                route.was_dropped = true;
+                node.status.resets.send_replace(());
+                true
             }
-            "TRYAGAIN" => (route.node, request.is_asking) = (None, false),
             code @ ("MOVED" | "ASK") => {
-                route.node = Some(self.redirection(&status.endpoint, error)?);
+                let Some(other) = self.redirection(&node.status.endpoint, error) else {
+                    return false;
+                };
+                route.node = Some(other);
                 request.is_asking = code == "ASK";
+                true
             }
-            _ => return None,
+            _ => false,
         }
-        Some(())
     }
 
     fn redirection(&self, from: &Endpoint, error: &ServerError) -> Option<Arc<Node>> {
@@ -233,10 +236,10 @@ impl Router {
 
     /// How much of the last `waited` was spent on Redis, rather than on this instance's backlog.
     pub fn server_time(&self, waited: Duration) -> Duration {
-        let Some(start) = (waited > NEGLIGIBLE)
-            .then(|| Instant::now().checked_sub(waited))
-            .flatten()
-        else {
+        if waited <= NEGLIGIBLE {
+            return waited;
+        }
+        let Some(start) = Instant::now().checked_sub(waited) else {
             return waited;
         };
         let layout = self.layout.read();
@@ -246,6 +249,10 @@ impl Router {
 
     pub fn node(&self, slot: u16) -> Result<Arc<Node>, Fault> {
         self.layout.read().node(slot).cloned()
+    }
+
+    pub fn any_slot_of(&self, node: &Arc<Node>) -> Option<u16> {
+        self.layout.read().any_slot_of(node)
     }
 
     /// The primaries that have slots.
@@ -260,8 +267,10 @@ impl Router {
 
     /// Tells shards apart. Only a Cluster needs the slot worked out.
     pub fn shard(&self, slot: impl FnOnce() -> u16) -> Option<usize> {
-        self.is_cluster()
-            .then(|| self.layout.read().shard(slot()))?
+        if !self.is_cluster() {
+            return None;
+        }
+        self.layout.read().shard(slot())
     }
 
     /// Fails unless the latest look-up succeeded, and named `node` as the primary of `slot`.

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use cache_core::{
     Error,
     l2::{
-        Address, Check, Message, Snapshot, Target,
-        format::{self, NameList, Stored},
+        Address, Message, Names, Snapshot, Target,
+        format::{self, Stored},
         inspect::{payload_as_json, split_entry_id, unescape_name},
     },
 };
@@ -18,8 +18,9 @@ use super::{
     output::{Output, message_json, note, sender, span, target_json, target_text, time},
 };
 use crate::{
-    follower::message,
+    log_reader::message,
     net::{Deadline, Request},
+    read::{TRAILER, read},
     stream::{Record, StreamId},
 };
 
@@ -80,52 +81,33 @@ impl Show {
         };
         let stored = format::open(&first.entry).ok_or_else(unreadable)?;
         let own = stored.own.names().ok_or_else(unreadable)?;
-        let dependencies = stored
-            .dependencies
-            .map_or(Some(Vec::new()), |list| list.names());
-        let dependencies = dependencies.ok_or_else(unreadable)?;
+        let dependencies = stored.dependencies.names().ok_or_else(unreadable)?;
         let address = address(id, &own);
-
-        let seen = session
-            .store
-            .read(std::slice::from_ref(&address), Check::Versions, LIMIT)
-            .await
-            .remove(0)?;
-        let mut broken = Vec::new();
-        if seen.stamp != Some(stored.own.stamp) {
-            broken.push((stored.own, [&own[..], &[Target::Namespace]].concat()));
-        }
-        let stamped = session.store.stamp(&dependencies, None, LIMIT).await?;
-        if let Some(list) = stored
-            .dependencies
-            .filter(|list| stamped.stamp != Some(list.stamp))
-        {
-            broken.push((list, dependencies.clone()));
-        }
-        let all = [
-            &own[..],
-            &dependencies,
-            &[Target::Key(id.into()), Target::Namespace],
-        ]
-        .concat();
-        let logged = session.logged(&all).await?;
-        let is_cause = |message: &&Message| {
-            let covers = |(list, names): &(NameList<'_>, Vec<Target>)| {
-                message.index > list.position.index && names.contains(&message.target)
-            };
-            broken.iter().any(covers)
+        let names = Names {
+            address: address.clone(),
+            dependencies: dependencies.as_slice().into(),
         };
+        let now = session.store.confirm(&[names], LIMIT).await.remove(0)?;
+        let header = &stored.header;
+        let is_valid = now.stamp == Some(header.stamp) && now.lineage == header.lineage;
+
+        let key = Target::Key(id.into());
+        let all = [&own[..], &dependencies, &[key.clone(), Target::Namespace]].concat();
+        let logged = session.logged(&all).await?;
+        // An invalidation of the key deletes the entry, so one that is there has only been announced.
+        let is_cause =
+            |message: &&Message| message.index > header.position.index && message.target != key;
         let cause = logged.iter().rfind(is_cause);
-        let has_lost_writes = seen.history != stored.header.history
-            || stamped.log_end.epoch != stored.own.position.epoch;
+        let epoch = session.store.log_end(LIMIT).await?.epoch;
+        let has_new_lineage = now.lineage != header.lineage || epoch != header.position.epoch;
 
         let mut report = Report::of(id);
         let age = stored.header.life.saturating_sub(first.remaining);
         match cause {
-            _ if !broken.is_empty() => {
+            _ if !is_valid => {
                 let reason = match cause {
                     Some(message) => describe(message),
-                    None if has_lost_writes => "a restart or a failover of Redis".into(),
+                    None if has_new_lineage => "a restart or a failover of Redis, or the move of a slot".into(),
                     None => "the loss of a version: Redis evicted it, or the log no longer goes back that far".into(),
                 };
                 report.add(
@@ -144,7 +126,7 @@ impl Show {
             ),
         }
         report.add_times(&stored, age, first.remaining);
-        let bytes = first.entry.len() + session.namespace.trailer_len();
+        let bytes = first.entry.len() + TRAILER;
         report.add("bytes", bytes, bytes);
         report.add_list("tags", json!(address.tags), address.tags.clone());
         let listed = Vec::from_iter(dependencies.iter().map(target_json));
@@ -212,10 +194,7 @@ impl Session {
     /// The entries that exist.
     pub async fn read(&self, ids: &[String]) -> Result<Vec<(String, Snapshot)>, Error> {
         let addresses = Vec::from_iter(ids.iter().map(|id| address(id, &[])));
-        let replies = self
-            .namespace
-            .read(&addresses, Check::Nothing, Deadline::after(LIMIT))
-            .await;
+        let replies = read(&self.namespace, &addresses, false, Deadline::after(LIMIT)).await;
         let seen = replies.into_iter().collect::<Result<Vec<_>, _>>()?;
         let all = ids.iter().cloned().zip(seen);
         Ok(all.filter(|(_, seen)| !seen.entry.is_empty()).collect())
@@ -224,7 +203,9 @@ impl Session {
     /// The log's messages about any of `names`, newest first.
     async fn logged(&self, names: &[Target]) -> Result<Vec<Message>, Error> {
         let names = foldhash::HashSet::from_iter(names);
-        let (log, mut end, mut found) = (self.namespace.keys.log(), "+".to_owned(), Vec::new());
+        let log = self.namespace.keys.log();
+        let mut end = "+".to_owned();
+        let mut found = Vec::new();
         loop {
             let request = Request::on("XREVRANGE", &log, (&end, "-", "COUNT", PAGE));
             let page: Vec<Record> = self
@@ -269,7 +250,9 @@ impl Report {
 
     fn add_list(&mut self, field: &str, json: Value, mut texts: Vec<String>) {
         self.json[field] = json;
-        texts.extend(texts.is_empty().then(|| "none".into()));
+        if texts.is_empty() {
+            texts.push("none".into());
+        }
         let mut label = field.trim_end_matches("_seconds").replace('_', " ");
         for text in texts {
             self.lines

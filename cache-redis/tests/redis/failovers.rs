@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use cache_core::l2::{Check, Continuity};
+use cache_core::l2::Continuity;
 use futures_util::future::join_all;
 use testkit::{Cluster, Gateway, Proxy, Ruling, Server, eventually, wait_until};
 
@@ -161,37 +161,43 @@ async fn a_planned_failover_of_any_shard_costs_no_load() {
 }
 
 #[tokio::test]
-async fn moving_the_logs_slot_or_an_entrys_costs_no_load() {
+async fn moving_an_entrys_slot_costs_a_running_instance_no_load() {
     let (cluster, db) = (Cluster::start(), Db::default());
     let app = App::start(patient(&cluster.url()), &db).await;
     read_all(&app).await;
-    for key in [LOG, "shop:{l2(10)}", LOG, "shop:{l2(10)}"] {
+    let key = "shop:{l2(10)}";
+    for _ in 0..3 {
         let to = (cluster.owner(key) + 1) % 3;
         cluster.move_slot(key, to, read_all(&app)).await;
-        assert_warm(&app, &cluster.url(), &db).await;
+        read_all(&app).await;
+        assert_eq!(loads(&db), IN_L2.end as usize);
     }
 }
 
 #[tokio::test]
 async fn the_log_is_followed_while_its_slot_moves() {
     let cluster = Cluster::start();
-    let store = patient(&cluster.url())
-        .max_lag(Duration::from_secs(1))
-        .connect()
-        .await
-        .unwrap();
+    let builder = patient(&cluster.url()).max_lag(Duration::from_secs(1));
+    let store = builder.connect().await.unwrap();
     let start = store.follow(None).await.unwrap().position;
+    let moving = cluster.begin_move(LOG, (cluster.owner(LOG) + 1) % 3);
+    moving.carry_all();
+    let moved = store.follow(Some(start)).await.unwrap();
+    assert_eq!(
+        (moved.continuity, moved.failed_over),
+        (Continuity::Gap, true)
+    );
+
     let follow = async || {
-        let page = store.follow(Some(start)).await.unwrap();
+        let page = store.follow(Some(moved.position)).await.unwrap();
         assert_eq!(
             (page.continuity, page.failed_over),
             (Continuity::Unbroken, false)
         );
-        assert!(store.read(&[address(1)], Check::Versions, AMPLE).await[0].is_ok());
+        assert!(store.read(&[address(1)], true, AMPLE).await[0].is_ok());
     };
-    cluster
-        .move_slot(LOG, (cluster.owner(LOG) + 1) % 3, follow())
-        .await;
+    follow().await;
+    moving.finish();
     follow().await;
 }
 

@@ -171,12 +171,7 @@ async fn outer(app: &App, id: u64) -> u64 {
 }
 
 #[tokio::test]
-async fn a_repaired_move_brings_back_no_dependent_and_no_replaced_value() {
-    #[cached(ttl = 600, skip(origin), name = "written", tiers = l2)]
-    async fn written(origin: u64) -> u64 {
-        origin
-    }
-
+async fn a_repaired_move_brings_back_no_dependent() {
     let (cluster, db) = (Cluster::start(), Db::default());
     let app = start(&cluster, &db).await;
     app.instance.scope(outer(&app, 1)).await;
@@ -187,15 +182,25 @@ async fn a_repaired_move_brings_back_no_dependent_and_no_replaced_value() {
     while_out_of_reach(&cluster, &["shop:{shop}:key:l1(1)"], write).await;
     let newcomer = start(&cluster, &db).await;
     assert_eq!(newcomer.instance.scope(outer(&newcomer, 1)).await, 1);
+}
 
+#[tokio::test]
+async fn a_repaired_move_brings_back_no_value_that_was_written_over() {
+    #[cached(ttl = 600, skip(origin), name = "written", tiers = l2)]
+    async fn written(origin: u64, id: u64) -> u64 {
+        origin
+    }
+
+    let cluster = Cluster::start();
+    let app = start(&cluster, &Db::default()).await;
     let _entered = app.instance.enter();
-    written(1).await;
+    written(1, 7).await;
     let write = async {
-        written_cache().write_through(&(), async { 2 }).await;
-        assert_eq!(written(3).await, 2);
+        written_cache().write_through(&7, async { 2 }).await;
+        assert_eq!(written(3, 7).await, 2);
     };
-    while_out_of_reach(&cluster, &["shop:{written()}"], write).await;
-    assert_eq!(written(2).await, 2);
+    while_out_of_reach(&cluster, &["shop:{written(7)}"], write).await;
+    assert_eq!(written(2, 7).await, 2);
 }
 
 #[tokio::test]

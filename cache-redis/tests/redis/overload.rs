@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use cache_core::l2::{Check, LEASE_LIFE, LeaseAction, LeaseUpdate, Snapshot, Target};
+use cache_core::l2::{LEASE_LIFE, LeaseAction, LeaseUpdate, Snapshot, Target};
 use futures_util::{FutureExt, future::join_all};
 use parking_lot::Mutex;
 use testkit::{Gateway, Proxy, Ruling, Server, conformance::claim, eventually};
@@ -68,7 +68,7 @@ async fn time_in_which_the_runtime_is_busy_does_not_count() {
     let (addresses, limit) = ([address(1)], Duration::from_secs(1));
     for is_sent in [false, true] {
         let served = calls(&server, "mget");
-        let mut read = store.read(&addresses, Check::Versions, limit);
+        let mut read = store.read(&addresses, false, limit);
         assert!((&mut read).now_or_never().is_none());
         while is_sent && calls(&server, "mget") == served {
             yield_now().await;
@@ -89,7 +89,7 @@ async fn a_frozen_server_fails_the_whole_queue_and_is_charged_for_it() {
         .unwrap();
     let addresses: Vec<_> = (0..20_000).map(address).collect();
     server.freeze();
-    let replies = store.read(&addresses, Check::Versions, limit).await;
+    let replies = store.read(&addresses, false, limit).await;
     assert!(replies.iter().all(Result::is_err) && !store.is_healthy());
     assert!(store.server_time(AMPLE) > limit * 9 / 10);
     // The queue's own limit has another message.
@@ -120,7 +120,7 @@ async fn an_invalidation_overtakes_queued_reads_of_which_few_are_in_flight() {
     let store = patient(&gateway.url()).connect().await.unwrap();
     let addresses: Vec<_> = (0..20_000).map(address).collect();
     let targets = [Target::Tag("urgent".into())];
-    let (read, published) = tokio::join!(biased; store.read(&addresses, Check::Versions, AMPLE), store.publish(1, &targets, AMPLE));
+    let (read, published) = tokio::join!(biased; store.read(&addresses, false, AMPLE), store.publish(1, &targets, AMPLE));
     assert!(read.iter().all(Result::is_ok) && published.is_ok());
     let reads_before = seen
         .lock()
@@ -161,7 +161,7 @@ async fn large_entries_are_asked_for_a_few_at_a_time() {
             assert!(asked.load(SeqCst) <= most);
             proxy.heal();
         };
-        let (found, ()) = tokio::join!(store.read(&addresses, Check::Versions, AMPLE), look);
+        let (found, ()) = tokio::join!(store.read(&addresses, false, AMPLE), look);
         assert!(
             found
                 .into_iter()
@@ -201,9 +201,9 @@ async fn one_dead_connection_is_replaced_and_is_no_outage() {
         .await
         .unwrap();
     proxy.hold_replies("shop:{f(1)}");
-    assert!(store.read(&[address(1)], Check::Versions, budget).await[0].is_err());
+    assert!(store.read(&[address(1)], false, budget).await[0].is_err());
     assert!(store.is_healthy());
-    assert!(store.read(&[address(2)], Check::Versions, budget).await[0].is_ok());
+    assert!(store.read(&[address(2)], false, budget).await[0].is_ok());
 }
 
 #[tokio::test]

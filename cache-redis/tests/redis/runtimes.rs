@@ -2,7 +2,6 @@
 
 use std::{thread, time::Duration};
 
-use cache_core::l2::Check;
 use futures_util::FutureExt;
 use testkit::{Server, wait_until};
 use tokio::task::yield_now;
@@ -44,7 +43,7 @@ async fn a_blocked_runtime_does_not_mark_redis_as_down() {
 
     // While it connects, which may take four budgets, and then while it waits for a reply.
     for budgets in [5, 2] {
-        let mut read = store.read(&addresses, Check::Versions, budget);
+        let mut read = store.read(&addresses, false, budget);
         assert!((&mut read).now_or_never().is_none());
         yield_now().await;
         // A heartbeat dials anew twice in each `max_lag`.
@@ -63,7 +62,7 @@ async fn a_blocked_runtime_does_not_mark_redis_as_down() {
         // It may have waited longer than a queue allows.
         read.await;
         assert!(store.is_healthy());
-        assert!(store.read(&addresses, Check::Versions, budget).await[0].is_ok());
+        assert!(store.read(&addresses, false, budget).await[0].is_ok());
     }
 }
 
@@ -72,21 +71,19 @@ async fn a_blocked_runtime_still_learns_that_redis_is_frozen() {
     let (server, budget) = (Server::start(), Duration::from_secs(2));
     let builder = patient(&server.url()).time_budget(budget).max_lag(budget);
     let (store, addresses) = (builder.connect().await.unwrap(), [address(1)]);
-    assert!(store.read(&addresses, Check::Versions, budget).await[0].is_ok());
+    assert!(store.read(&addresses, false, budget).await[0].is_ok());
 
     server.freeze();
-    let mut read = store.read(&addresses, Check::Versions, budget);
+    let mut read = store.read(&addresses, false, budget);
     assert!((&mut read).now_or_never().is_none());
     wait_until("a heartbeat is missed", || !store.is_healthy());
     assert!(read.await[0].is_err());
-    let at_once = store
-        .read(&addresses, Check::Versions, budget)
-        .now_or_never();
+    let at_once = store.read(&addresses, false, budget).now_or_never();
     assert!(at_once.unwrap()[0].is_err());
 
     server.thaw();
     wait_until("a heartbeat is answered", || store.is_healthy());
-    assert!(store.read(&addresses, Check::Versions, budget).await[0].is_ok());
+    assert!(store.read(&addresses, false, budget).await[0].is_ok());
 }
 
 #[tokio::test]
@@ -100,9 +97,9 @@ async fn a_call_keeps_its_limit_behind_a_longer_one_while_a_connection_opens() {
     let addresses = [address(1)];
 
     server.freeze();
-    let mut longer = store.read(&addresses, Check::Versions, AMPLE);
+    let mut longer = store.read(&addresses, false, AMPLE);
     assert!((&mut longer).now_or_never().is_none());
-    assert!(store.read(&addresses, Check::Versions, budget).await[0].is_err());
+    assert!(store.read(&addresses, false, budget).await[0].is_err());
     // It ends when the attempt to connect does, after four budgets.
     assert!(longer.now_or_never().is_none());
 }

@@ -15,7 +15,7 @@ use std::{
 
 use cache_core::{
     Health,
-    l2::{Address, Check, Intent, Snapshot, Target},
+    l2::{Address, Intent, Snapshot, Target},
 };
 use cache_redis::Builder;
 use testkit::{Gateway, Port, Proxy, Ruling, Server, conformance, eventually, wait_until};
@@ -68,7 +68,7 @@ async fn elsewhere_a_tag_with_braces_keeps_its_name() {
     let server = Server::start();
     let store = patient(&server.url()).connect().await.unwrap();
     store
-        .stamp(&[Target::Tag("{a}".into())], Some(AMPLE), AMPLE)
+        .stamp(&[Target::Tag("{a}".into())], AMPLE, AMPLE)
         .await
         .unwrap();
     assert!(server.query::<bool>(&["EXISTS", "shop:{shop}:tag:{a}"]));
@@ -97,7 +97,7 @@ async fn no_request_has_over_3999_arguments() {
         .map(|at| conformance::claim(at, &seen, 1))
         .collect();
     assert!(store.claim(&claims, AMPLE).await.iter().all(Result::is_ok));
-    let found = store.read(&addresses, Check::Versions, AMPLE).await;
+    let found = store.read(&addresses, false, AMPLE).await;
     assert!(
         found
             .into_iter()
@@ -107,7 +107,7 @@ async fn no_request_has_over_3999_arguments() {
     let ids: Vec<_> = addresses.iter().map(|at| at.id.clone()).collect();
     assert!(store.delete(&ids, AMPLE).await.iter().all(Result::is_ok));
     let targets: Vec<_> = ids.into_iter().map(Target::Key).take(1000).collect();
-    store.stamp(&targets, Some(AMPLE), AMPLE).await.unwrap();
+    store.stamp(&targets, AMPLE, AMPLE).await.unwrap();
     store.publish(1, &targets, AMPLE).await.unwrap();
     let intents: Vec<_> = (0..5000)
         .map(|id| Intent {

@@ -2,11 +2,11 @@
 
 use std::{slice, sync::Arc, time::Duration};
 
-use cache_core::l2::{Address, Check, Claimed, Continuity, Journal, Snapshot, Take, Target};
+use cache_core::l2::{Address, ClaimReply, Continuity, Journal, Snapshot, Take, Target};
 use futures_util::future::join_all;
 use testkit::{Cluster, Proxy, Server, conformance::claim, eventually, wait_until};
 
-use crate::app::{AMPLE, patient};
+use crate::app::{AMPLE, calls, patient};
 
 pub fn address(id: u64) -> Arc<Address> {
     Arc::new(Address {
@@ -25,23 +25,23 @@ async fn an_entry_that_was_seen_before_its_versions_is_read_again() {
         store.claim(&claims, AMPLE).await.remove(0).unwrap()
     };
     let mut seen = store
-        .read(slice::from_ref(&address), Check::Versions, AMPLE)
+        .read(slice::from_ref(&address), false, AMPLE)
         .await
         .remove(0)
         .unwrap();
-    assert!(matches!(ask(&seen, 1).await, Claimed::Granted { .. }));
+    assert!(matches!(ask(&seen, 1).await, ClaimReply::Granted { .. }));
     server.run(&["SET", "shop:{f(1)}", "bytes"]);
     server.run(&["DEL", "shop:{f(1)}:lease"]);
 
     // What a Cluster answers if the entry's shard is asked this much later.
     seen.entry = b"bytes".into();
-    assert_eq!(ask(&seen, 2).await, Claimed::Changed);
+    assert_eq!(ask(&seen, 2).await, ClaimReply::Changed);
     let seen = store
-        .read(slice::from_ref(&address), Check::Versions, AMPLE)
+        .read(slice::from_ref(&address), false, AMPLE)
         .await
         .remove(0)
         .unwrap();
-    assert!(matches!(ask(&seen, 3).await, Claimed::Granted { .. }));
+    assert!(matches!(ask(&seen, 3).await, ClaimReply::Granted { .. }));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -59,7 +59,7 @@ async fn of_four_cold_claims_exactly_one_is_granted() {
         assert_eq!(
             claimed
                 .iter()
-                .filter(|claimed| matches!(claimed, Claimed::Granted { .. }))
+                .filter(|claimed| matches!(claimed, ClaimReply::Granted { .. }))
                 .count(),
             1
         );
@@ -73,7 +73,7 @@ async fn a_read_follows_ask_and_moved() {
     let read = async || {
         assert_eq!(
             store
-                .read(&[address(1)], Check::Versions, AMPLE)
+                .read(&[address(1)], false, AMPLE)
                 .await
                 .remove(0)
                 .unwrap()
@@ -83,7 +83,7 @@ async fn a_read_follows_ask_and_moved() {
     };
     let key = "shop:{f(1)}";
     let owner = cluster.owner(key);
-    cluster.nodes[owner].run(&["SET", key, "bytes<origin><shards><expiry>"]);
+    cluster.nodes[owner].run(&["SET", key, "bytes<expiry>"]);
     cluster.move_slot(key, (owner + 1) % 3, read()).await;
     read().await;
 }
@@ -101,7 +101,7 @@ async fn a_connection_that_takes_longer_than_the_budget_to_make_is_used() {
     proxy.delay(budget * 5 / 8);
     proxy.drop_connections();
     eventually("a read succeeds", async || {
-        store.read(&[address(1)], Check::Versions, budget).await[0].is_ok()
+        store.read(&[address(1)], false, budget).await[0].is_ok()
     })
     .await;
 }
@@ -126,7 +126,7 @@ async fn a_restart_is_a_gap_and_a_failover_though_the_log_survives() {
 async fn without_info_a_lost_connection_stops_reads_until_the_log_is_checked() {
     let mut server = Server::with("user default on nopass ~* +@all -info");
     let store = patient(&server.url()).connect().await.unwrap();
-    let can_read = async || store.read(&[address(1)], Check::Versions, AMPLE).await[0].is_ok();
+    let can_read = async || store.read(&[address(1)], false, AMPLE).await[0].is_ok();
     let mut position = store.follow(None).await.unwrap().position;
     server.restart();
     assert!(!can_read().await);
@@ -259,4 +259,32 @@ async fn a_server_that_closes_idle_connections_loses_no_update() {
             .contains("cmd=evalsha")
     });
     assert!(store.journal("views").append(b"update", 2).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_poll_names_the_holder_of_a_released_instance_and_reads_no_version() {
+    let server = Server::start();
+    let store = patient(&server.url()).connect().await.unwrap();
+    let address = address(1);
+    let seen = Snapshot::default();
+    let mut poll = claim(&address, &seen, 1);
+    poll.is_poll = true;
+    let holder = u64::MAX.to_string();
+    server.run(&[
+        "HSET",
+        "shop:{f(1)}:lease",
+        "versions",
+        "5",
+        &holder,
+        "1 9000000000000",
+    ]);
+    server.run(&["CONFIG", "RESETSTAT"]);
+    let busy = ClaimReply::Busy {
+        failures: 0,
+        holder: u64::MAX,
+    };
+    assert_eq!(store.claim(&[poll], AMPLE).await.remove(0).unwrap(), busy);
+    for (command, count) in [("hgetall", 1), ("get", 0), ("set", 0), ("pttl", 0)] {
+        assert_eq!(calls(&server, command), count, "{command}");
+    }
 }

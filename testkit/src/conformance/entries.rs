@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use cache_core::l2::{Check, Claimed, LeaseAction, LeaseUpdate, Target};
+use cache_core::l2::{ClaimReply, LeaseAction, LeaseUpdate, Target};
 use tokio::time::sleep;
 
 use super::{Client, LIMIT, LONG, SHORT, address, any_address, claim, granted, only, store};
@@ -149,7 +149,7 @@ pub(super) async fn any_text_is_an_address_of_its_own(client: Client) {
 
 pub(super) async fn items_are_answered_in_order(client: Client) {
     let l2 = &client.0;
-    assert!(l2.read(&[], Check::Versions, LIMIT).await.is_empty());
+    assert!(l2.read(&[], true, LIMIT).await.is_empty());
     assert!(l2.claim(&[], LIMIT).await.is_empty());
     assert!(l2.update_leases(&[], LIMIT).await.is_empty());
     assert!(l2.delete(&[], LIMIT).await.is_empty());
@@ -158,7 +158,7 @@ pub(super) async fn items_are_answered_in_order(client: Client) {
     let addresses: Vec<_> = numbers().map(|n| address("f", &n, &["all", &n])).collect();
     let is_taken = |n: usize| n.is_multiple_of(3);
     let seen: Vec<_> = l2
-        .read(&addresses, Check::Versions, LIMIT)
+        .read(&addresses, true, LIMIT)
         .await
         .into_iter()
         .flatten()
@@ -178,22 +178,22 @@ pub(super) async fn items_are_answered_in_order(client: Client) {
         action: store(at.id.as_bytes()),
     });
     let updated = l2.update_leases(&updates.collect::<Vec<_>>(), LIMIT).await;
-    let found = l2.read(&addresses, Check::Versions, LIMIT).await;
+    let found = l2.read(&addresses, true, LIMIT).await;
     let log_end = l2.log_end(LIMIT).await.unwrap();
     for (n, at) in addresses.iter().enumerate() {
         let found = found[n].as_ref().unwrap();
         let (expected, entry) = match is_taken(n) {
             true => (
-                Claimed::Busy {
+                ClaimReply::Busy {
                     failures: 0,
                     holder: 1,
                 },
                 "",
             ),
             false => (
-                Claimed::Granted {
+                ClaimReply::Granted {
                     stamp: found.stamp.unwrap(),
-                    history: found.history,
+                    lineage: found.lineage,
                     log_end,
                 },
                 &at.id[..],
@@ -209,7 +209,7 @@ pub(super) async fn items_are_answered_in_order(client: Client) {
         l2.delete(&ids, LIMIT).await.iter().flatten().count(),
         ids.len()
     );
-    let found = l2.read(&addresses, Check::Versions, LIMIT).await;
+    let found = l2.read(&addresses, true, LIMIT).await;
     assert!(
         found
             .into_iter()

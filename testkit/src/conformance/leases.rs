@@ -1,6 +1,6 @@
 //! The lease, as a lock and as a fence.
 
-use cache_core::l2::{Claim, Claimed, LEASE_LIFE, LeaseAction, Target};
+use cache_core::l2::{Claim, ClaimReply, LEASE_LIFE, LeaseAction, Target};
 use tokio::time::sleep;
 
 use super::{Client, SHORT, address, any_address, busy, claim, granted, store};
@@ -62,14 +62,14 @@ pub(super) async fn a_changed_entry_must_be_read_again(client: Client) {
     for entry in [&b"short"[..], &head, &other_head] {
         let seen = client.read(&at).await;
         client.put(&at, entry).await;
-        assert_eq!(client.send(claim(&at, &seen, 1)).await, Claimed::Changed);
+        assert_eq!(client.send(claim(&at, &seen, 1)).await, ClaimReply::Changed);
     }
 
     let seen = client.read(&at).await;
     client.put(&at, &[&other_head[..], b"tail"].concat()).await;
     granted(client.send(claim(&at, &seen, 1)).await);
     assert!(client.update_leases(&at, 1, LeaseAction::Remove).await);
-    assert_eq!(client.send(claim(&at, &seen, 2)).await, Claimed::Changed);
+    assert_eq!(client.send(claim(&at, &seen, 2)).await, ClaimReply::Changed);
 }
 
 pub(super) async fn seizing_throws_out_the_holders(client: Client) {
@@ -186,4 +186,23 @@ pub(super) async fn the_first_holder_with_a_lock_is_named(client: Client) {
     assert_eq!(client.claim(&at, 1).await, busy(0, 5));
     assert!(client.update_leases(&at, 5, LeaseAction::Release).await);
     assert_eq!(client.claim(&at, 1).await, busy(0, 9));
+}
+
+pub(super) async fn a_poll_ends_with_the_wait(client: Client) {
+    let at = any_address();
+    let seen = client.read(&at).await;
+    let poll = |token| Claim {
+        is_poll: true,
+        ..claim(&at, &seen, token)
+    };
+    let stamp = granted(client.claim(&at, 1).await);
+    assert_eq!(client.send(poll(2)).await, busy(0, 1));
+    assert!(client.update_leases(&at, 1, LeaseAction::Fail).await);
+    assert_eq!(granted(client.send(poll(2)).await), stamp);
+    assert_eq!(client.send(poll(3)).await, busy(1, 2));
+
+    // A store ends the wait even if the next load has begun.
+    assert!(client.update_leases(&at, 2, store(b"new")).await);
+    granted(client.claim(&at, 4).await);
+    assert_eq!(client.send(poll(3)).await, ClaimReply::Changed);
 }

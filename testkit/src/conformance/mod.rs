@@ -10,8 +10,7 @@ mod stamps;
 use std::{sync::Arc, time::Duration};
 
 use cache_core::l2::{
-    Address, Check, Claim, Claimed, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Replies, Snapshot,
-    Target,
+    Address, Claim, ClaimReply, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Replies, Snapshot, Target,
 };
 use futures_util::{FutureExt, future::join_all};
 
@@ -44,6 +43,7 @@ pub async fn check(connect: impl AsyncFn(&str) -> Arc<dyn L2>) {
         leases::{
             a_lease_keeps_others_out,
             the_first_holder_with_a_lock_is_named,
+            a_poll_ends_with_the_wait,
             a_stranger_changes_nothing,
             the_first_holder_to_store_wins,
             a_changed_entry_must_be_read_again,
@@ -55,10 +55,11 @@ pub async fn check(connect: impl AsyncFn(&str) -> Arc<dyn L2>) {
             a_lease_lasts_only_if_renewed,
         }
         stamps::{
-            a_stamp_covers_its_targets_in_order,
+            an_entrys_stamp_is_the_sum_of_its_parts,
+            a_version_lasts_as_long_as_was_ever_asked,
             a_keys_version_is_not_in_its_own_stamp,
             answers_carry_the_logs_end,
-            an_unchecked_read_leads_to_a_claim,
+            a_read_that_does_not_ask_the_log_leads_to_a_claim,
         }
         intents::{
             an_overdue_intent_is_taken_until_cleared,
@@ -89,17 +90,17 @@ impl Client {
     async fn read(&self, address: &Arc<Address>) -> Snapshot {
         only(
             self.0
-                .read(std::slice::from_ref(address), Check::Versions, LIMIT)
+                .read(std::slice::from_ref(address), true, LIMIT)
                 .await,
         )
     }
 
-    async fn send(&self, claim: Claim<'_>) -> Claimed {
+    async fn send(&self, claim: Claim<'_>) -> ClaimReply {
         only(self.0.claim(&[claim], LIMIT).await)
     }
 
     /// Reads, then claims.
-    async fn claim(&self, address: &Arc<Address>, token: u64) -> Claimed {
+    async fn claim(&self, address: &Arc<Address>, token: u64) -> ClaimReply {
         self.claim_with(address, token, |_| {}).await
     }
 
@@ -108,7 +109,7 @@ impl Client {
         address: &Arc<Address>,
         token: u64,
         adjust: impl FnOnce(&mut Claim<'_>),
-    ) -> Claimed {
+    ) -> ClaimReply {
         let seen = self.read(address).await;
         let mut claim = claim(address, &seen, token);
         adjust(&mut claim);
@@ -164,6 +165,7 @@ pub fn claim<'a>(address: &'a Address, seen: &'a Snapshot, token: u64) -> Claim<
         lock: LEASE_LIFE,
         max_failures: 2,
         seize: false,
+        is_poll: false,
         keep_versions: LONG,
     }
 }
@@ -175,14 +177,14 @@ fn store(entry: &[u8]) -> LeaseAction {
     }
 }
 
-fn busy(failures: u32, holder: u64) -> Claimed {
-    Claimed::Busy { failures, holder }
+fn busy(failures: u32, holder: u64) -> ClaimReply {
+    ClaimReply::Busy { failures, holder }
 }
 
 #[track_caller]
-fn granted(claimed: Claimed) -> u64 {
+fn granted(claimed: ClaimReply) -> u64 {
     match claimed {
-        Claimed::Granted { stamp, .. } => stamp,
+        ClaimReply::Granted { stamp, .. } => stamp,
         refused => panic!("the lease was not granted: {refused:?}"),
     }
 }

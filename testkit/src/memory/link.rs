@@ -5,8 +5,8 @@ use std::{future, pin::pin, sync::Arc, time::Duration};
 use cache_core::{
     Error,
     l2::{
-        Address, Check, Claim, Claimed, Intent, Journal, L2, LeaseAction, LeaseUpdate, LogPage,
-        MAX_TARGETS, Position, Replies, Snapshot, Stamped, Target, async_trait,
+        Address, Claim, ClaimReply, Confirmed, Intent, Journal, L2, LeaseAction, LeaseUpdate,
+        LogPage, MAX_TARGETS, Names, Position, Replies, Snapshot, Stamped, Target, async_trait,
     },
 };
 use fastrand::Rng;
@@ -155,11 +155,14 @@ impl Link {
         limit: Duration,
         step: impl Fn(&mut State, I) -> T + Send + 'static,
     ) -> Replies<T> {
-        let (count, chance) = (items.len(), self.faults.lock().item_failure);
+        let count = items.len();
+        let chance = self.faults.lock().item_failure;
         let replies = self.call(limit, move |state| {
-            let reply = |item| match state.rng.f64() < chance {
-                true => Err(Error::unavailable("the shard is down")),
-                false => Ok(step(state, item)),
+            let reply = |item| {
+                if state.rng.f64() < chance {
+                    return Err(Error::unavailable("the shard is down"));
+                }
+                Ok(step(state, item))
             };
             items.into_iter().map(reply).collect()
         });
@@ -173,16 +176,23 @@ impl L2 for Link {
     async fn read(
         &self,
         addresses: &[Arc<Address>],
-        check: Check,
+        asks_log: bool,
         limit: Duration,
     ) -> Replies<Snapshot> {
         let reply = self.call_each(addresses.to_vec(), limit, move |state, address| {
-            state.read(&address, check)
+            state.read(&address, asks_log)
         });
         self.hold_back(Request::Read, reply).await
     }
 
-    async fn claim(&self, claims: &[Claim<'_>], limit: Duration) -> Replies<Claimed> {
+    async fn confirm(&self, entries: &[Names], limit: Duration) -> Replies<Confirmed> {
+        self.call_each(entries.to_vec(), limit, |state, entry| {
+            state.confirm(&entry)
+        })
+        .await
+    }
+
+    async fn claim(&self, claims: &[Claim<'_>], limit: Duration) -> Replies<ClaimReply> {
         let steps = claims.iter().map(claim_step).collect();
         self.call_each(steps, limit, |state, step| step(state))
             .await
@@ -239,7 +249,7 @@ impl L2 for Link {
     async fn stamp(
         &self,
         targets: &[Target],
-        keep: Option<Duration>,
+        keep: Duration,
         limit: Duration,
     ) -> Result<Stamped, Error> {
         check_count(targets)?;
@@ -280,20 +290,21 @@ impl L2 for Link {
 }
 
 fn check_count(targets: &[Target]) -> Result<(), Error> {
-    let too_many = || Error::invalid("too many targets for one request");
-    (targets.len() <= MAX_TARGETS)
-        .then_some(())
-        .ok_or_else(too_many)
+    if targets.len() > MAX_TARGETS {
+        return Err(Error::invalid("too many targets for one request"));
+    }
+    Ok(())
 }
 
 /// The claim as a step that borrows nothing.
-fn claim_step(claim: &Claim<'_>) -> impl FnOnce(&mut State) -> Claimed + Send + use<> {
+fn claim_step(claim: &Claim<'_>) -> impl FnOnce(&mut State) -> ClaimReply + Send + use<> {
     let (address, seen) = (claim.address.clone(), claim.seen.clone());
     let Claim {
         token,
         lock,
         max_failures,
         seize,
+        is_poll,
         keep_versions,
         ..
     } = *claim;
@@ -306,6 +317,7 @@ fn claim_step(claim: &Claim<'_>) -> impl FnOnce(&mut State) -> Claimed + Send + 
             lock,
             max_failures,
             seize,
+            is_poll,
             keep_versions,
         })
     }

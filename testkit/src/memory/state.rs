@@ -7,8 +7,8 @@ use std::{
 };
 
 use cache_core::l2::{
-    Address, Check, Claim, Claimed, Continuity, Intent, LEASE_LIFE, LeaseAction, LeaseUpdate,
-    LogPage, Position, Snapshot, Stamped, Target,
+    Address, Claim, ClaimReply, Confirmed, Continuity, Intent, LEASE_LIFE, LeaseAction,
+    LeaseUpdate, LogPage, Names, Position, Snapshot, Stamped, Target,
 };
 use fastrand::Rng;
 use tokio::time::Instant;
@@ -70,9 +70,10 @@ impl State {
         }
     }
 
-    pub(super) fn read(&mut self, address: &Address, check: Check) -> Snapshot {
-        let (mut versions, mut stamp) = (Vec::new(), None);
-        if check != Check::Nothing {
+    pub(super) fn read(&mut self, address: &Address, asks_log: bool) -> Snapshot {
+        let mut versions = Vec::new();
+        let mut stamp = None;
+        if asks_log || !self.is_sharded {
             versions = self.tokens(targets(address));
             stamp = self.sum_up(&versions);
         }
@@ -87,18 +88,25 @@ impl State {
             remaining,
             stamp,
             versions,
-            history: self.history(),
-            log_end: (check == Check::VersionsAndLog).then(|| self.log_end()),
+            lineage: self.lineage(),
+            log_end: asks_log.then(|| self.log_end()),
         }
     }
 
-    pub(super) fn stamp(&mut self, targets: Vec<Target>, keep: Option<Duration>) -> Stamped {
-        if let Some(keep) = keep {
-            self.keep_versions(targets.iter().cloned(), keep);
+    pub(super) fn confirm(&mut self, entry: &Names) -> Confirmed {
+        let dependencies = entry.dependencies.iter().cloned();
+        let tokens = self.tokens(targets(&entry.address).chain(dependencies));
+        Confirmed {
+            stamp: self.sum_up(&tokens),
+            lineage: self.lineage(),
         }
+    }
+
+    pub(super) fn stamp(&mut self, targets: Vec<Target>, keep: Duration) -> Stamped {
+        self.keep_versions(targets.iter().cloned(), keep);
         let tokens = self.tokens(targets.into_iter());
         Stamped {
-            stamp: self.sum_up(&tokens),
+            stamp: self.sum_up(&tokens).expect("the versions were just made"),
             log_end: self.log_end(),
         }
     }
@@ -131,32 +139,32 @@ impl State {
         overdue
     }
 
-    pub(super) fn claim(&mut self, claim: &Claim<'_>) -> Claimed {
+    pub(super) fn claim(&mut self, claim: &Claim<'_>) -> ClaimReply {
         let now = Instant::now();
         self.keep_versions(targets(claim.address), claim.keep_versions);
-        let current = self.read(claim.address, Check::Versions);
+        let current = self.read(claim.address, true);
         let stamp = current.stamp.expect("the versions were just made");
         if !claim.seize && !head(&current.entry).eq(head(&claim.seen.entry)) {
-            return Claimed::Changed;
+            return ClaimReply::Changed;
         }
 
-        let mut lease = live(&mut self.data.leases, &claim.address.id)
-            .map(|lease| lease.value.clone())
-            .filter(|lease| !claim.seize && lease.stamp == stamp)
-            .unwrap_or(Lease {
-                stamp,
-                ..Lease::default()
-            });
-        let others = lease.holders.iter();
-        let locking =
-            others.filter(|(token, other)| **token != claim.token && other.locked_until > now);
-        if let Some((&holder, _)) = locking.min_by_key(|(_, other)| other.granted)
+        let held = live(&mut self.data.leases, &claim.address.id);
+        let mut lease = held.map(|lease| lease.value.clone()).unwrap_or_default();
+        let is_kept = !claim.seize && lease.stamp == stamp;
+        if (is_kept || claim.is_poll && !claim.seize)
             && lease.failures < claim.max_failures
             && !self.has(Flaw::NoLock)
+            && let Some(holder) = lease.first_lock_against(claim.token)
         {
-            return Claimed::Busy {
+            return ClaimReply::Busy {
                 failures: lease.failures,
                 holder,
+            };
+        }
+        if !is_kept {
+            lease = Lease {
+                stamp,
+                ..Lease::default()
             };
         }
         let holder = Holder {
@@ -169,15 +177,16 @@ impl State {
             until: now + LEASE_LIFE,
         };
         self.data.leases.insert(claim.address.id.clone(), lease);
-        Claimed::Granted {
+        ClaimReply::Granted {
             stamp,
-            history: current.history,
+            lineage: current.lineage,
             log_end: self.log_end(),
         }
     }
 
     pub(super) fn update_leases(&mut self, update: &LeaseUpdate) -> bool {
-        let (now, id) = (Instant::now(), &update.address.id);
+        let now = Instant::now();
+        let id = &update.address.id;
         let held = live(&mut self.data.leases, id)
             .and_then(|lease| Some((lease.value.holders.remove(&update.token)?, lease)));
         let Some((
@@ -292,7 +301,7 @@ impl State {
         targets.map(token).collect()
     }
 
-    fn history(&self) -> u64 {
+    fn lineage(&self) -> u64 {
         if self.has(Flaw::HiddenRollback) {
             1
         } else {
@@ -302,11 +311,30 @@ impl State {
 
     fn sum_up(&self, versions: &[u64]) -> Option<u64> {
         if self.has(Flaw::NoVersions) {
-            return Some(1);
+            return Some(0);
         }
-        let mut hasher = DefaultHasher::new();
-        (self.history(), versions).hash(&mut hasher);
-        (!versions.contains(&0)).then(|| hasher.finish())
+        if versions.contains(&0) {
+            return None;
+        }
+        let mut stamp = 0_u64;
+        for version in versions {
+            let mut hasher = DefaultHasher::new();
+            (self.lineage(), version).hash(&mut hasher);
+            stamp = stamp.wrapping_add(hasher.finish());
+        }
+        Some(stamp)
+    }
+}
+
+impl Lease {
+    /// Of the other holders whose lock has not ended, the one that was granted first.
+    fn first_lock_against(&self, claimant: u64) -> Option<u64> {
+        let now = Instant::now();
+        let holders = self.holders.iter();
+        let locking =
+            holders.filter(|(token, holder)| **token != claimant && holder.locked_until > now);
+        let (token, _) = locking.min_by_key(|(_, holder)| holder.granted)?;
+        Some(*token)
     }
 }
 

@@ -7,10 +7,15 @@ use super::*;
 const HEADER: Header = Header {
     token: 0x0102_0304_0506_0708,
     identity: 0x11,
-    history: 0x22,
+    lineage: 0x22,
     fresh: Duration::from_nanos(0x33),
     life: Duration::from_nanos(0x44),
     load_time: Duration::from_nanos(0x55),
+    stamp: 0x66,
+    position: Position {
+        epoch: 0x77,
+        index: 0x88,
+    },
 };
 
 fn dependencies() -> [Target; 2] {
@@ -18,9 +23,8 @@ fn dependencies() -> [Target; 2] {
 }
 
 fn sealed(header: &Header, payload: &[u8]) -> Vec<u8> {
-    let at = |index| Position { epoch: 0x77, index };
-    let own = name_list(0x66, at(0x88), [(FUNCTION, "f")].into_iter());
-    let dependencies = name_list(0x99, at(0xaa), dependencies().iter().map(name));
+    let own = name_list(&[Target::Function("f".into())]);
+    let dependencies = name_list(&dependencies());
     let mut bytes = begin(header, &own, &dependencies);
     bytes.extend(payload);
     seal(&mut bytes, header);
@@ -30,23 +34,20 @@ fn sealed(header: &Header, payload: &[u8]) -> Vec<u8> {
 #[test]
 fn golden_entry() {
     let golden = concat!(
-        "02",
+        "03",
         "0807060504030201",
-        "537c298f464dddb5",
+        "29d708ef758247ea",
         "1100000000000000",
         "2200000000000000",
         "3300000000000000",
         "4400000000000000",
         "5500000000000000",
-        "24000000",
         "6600000000000000",
         "7700000000000000",
         "88000000000000000000000000000000",
+        "04000000",
         "66010066",
-        "2c000000",
-        "9900000000000000",
-        "7700000000000000",
-        "aa000000000000000000000000000000",
+        "0c000000",
         "6b040067283129",
         "740200c3a9",
         "abcd",
@@ -65,18 +66,30 @@ fn an_entry_of_format_1_is_a_miss() {
 }
 
 #[test]
+fn an_entry_of_format_2_is_a_miss() {
+    let released = concat!(
+        "020807060504030201537c298f464dddb51100000000000000220000000000000033000000000000004400",
+        "00000000000055000000000000002400000066000000000000007700000000000000880000000000000000",
+        "00000000000000660100662c00000099000000000000007700000000000000aa0000000000000000000000",
+        "000000006b040067283129740200c3a9abcd",
+    );
+    assert_eq!(open(&hex::decode(released).unwrap()), None);
+}
+
+#[test]
 fn an_entry_opens_unless_any_bit_or_its_length_changed() {
     for seed in 0..20 {
         let mut rng = Rng::with_seed(seed);
-        let [token, history, identity, fresh, life, load_time] = [(); 6].map(|()| rng.u64(..));
+        let [token, lineage, identity, fresh, life, load_time] = [(); 6].map(|()| rng.u64(..));
         let [fresh, life, load_time] = [fresh, life, load_time].map(Duration::from_nanos);
         let header = Header {
             token,
             identity,
-            history,
+            lineage,
             fresh,
             life,
             load_time,
+            ..HEADER
         };
         let mut payload = vec![0; rng.usize(..300)];
         rng.fill(&mut payload);
@@ -89,10 +102,7 @@ fn an_entry_opens_unless_any_bit_or_its_length_changed() {
             "seed {seed}"
         );
         assert_eq!(stored.own.names().unwrap(), [Target::Function("f".into())]);
-        assert_eq!(
-            stored.dependencies.unwrap().names().unwrap(),
-            dependencies()
-        );
+        assert_eq!(stored.dependencies.names().unwrap(), dependencies());
         assert_eq!(open(&[&intact[..], &[0]].concat()), None, "seed {seed}");
         for at in 0..intact.len() {
             let mut flipped = intact.clone();

@@ -69,3 +69,33 @@ async fn a_batch_does_not_fill_redis_with_copies_of_its_dependencies() {
     catch_up(&a).await;
     assert_eq!(sum(400).await, 1);
 }
+
+/// Its entry records one place in the log, for its tag and for its dependency.
+#[cached(ttl = 600, skip(app, db), tags = ["page"], tiers = l2)]
+async fn page(app: &App, db: &Db) -> u64 {
+    db.load(2).await + app.get(Tiers::L1, 1).await
+}
+
+#[tokio::test]
+async fn an_invalidation_during_a_load_costs_another_only_if_it_covers_what_was_read() {
+    let (server, db) = (Server::start(), Db::default());
+    let (a, b) = App::pair(patient(&server.url()), &db).await;
+    for (tag, loads) in [("row:1", 1), ("page", 2)] {
+        let before = db.loads(2);
+        let stalled = db.stall().await;
+        let invalidate = async {
+            db.until_loads(2, before + 1).await;
+            b.instance
+                .scope(cache_core::invalidate_tag(tag))
+                .await
+                .unwrap();
+            catch_up(&a).await;
+            drop(stalled);
+        };
+        tokio::join!(a.instance.scope(page(&a, &db)), invalidate);
+        a.instance.scope(page(&a, &db)).await;
+        assert_eq!(db.loads(2) - before, loads, "{tag}");
+        let forget = async { page_cache().invalidate_all().await };
+        a.instance.scope(forget).await.unwrap();
+    }
+}
