@@ -24,7 +24,7 @@ enum Mode {
 
 /// What the script returns.
 #[derive(Clone, Copy, PartialEq)]
-enum Outcome {
+enum ScriptReply {
     Granted,
     Changed,
     /// It takes the current versions to decide.
@@ -36,7 +36,7 @@ enum Outcome {
 }
 
 /// An outcome, and the digest of the lineage of the entry's server.
-type Decision = Result<(Outcome, u64), Fault>;
+type Decision = Result<(ScriptReply, u64), Fault>;
 
 pub async fn claim(
     namespace: &Namespace,
@@ -53,10 +53,10 @@ pub async fn claim(
             .zip(namespace.send(polls, deadline).await)
         {
             *reply = match decision(polled) {
-                Ok((Outcome::Busy { failures, holder }, _)) => {
+                Ok((ScriptReply::Busy { failures, holder }, _)) => {
                     Some(Ok(ClaimReply::Busy { failures, holder }))
                 }
-                Ok((Outcome::Changed, _)) => Some(Ok(ClaimReply::Changed)),
+                Ok((ScriptReply::Changed, _)) => Some(Ok(ClaimReply::Changed)),
                 Ok(_) => None,
                 Err(fault) => Some(Err(fault.into())),
             };
@@ -131,7 +131,7 @@ async fn claim_under_versions(
         if guesses[index] != tokens[index] {
             *outcome = after_wrong_guess(claims[index], *outcome);
         }
-        if *outcome == Outcome::Undecided {
+        if *outcome == ScriptReply::Undecided {
             undecided.push(index);
         }
     }
@@ -146,14 +146,16 @@ async fn claim_under_versions(
         .into_iter()
         .zip(&tokens)
         .map(|(decision, tokens)| match decision? {
-            (Outcome::Granted, lineage) => Ok(ClaimReply::Granted {
+            (ScriptReply::Granted, lineage) => Ok(ClaimReply::Granted {
                 stamp: current.lineage.stamp(tokens),
                 lineage,
                 log_end: current.log_end,
             }),
-            (Outcome::Changed, _) => Ok(ClaimReply::Changed),
-            (Outcome::Busy { failures, holder }, _) => Ok(ClaimReply::Busy { failures, holder }),
-            (Outcome::Undecided, _) => Err(Fault::unexpected_reply().into()),
+            (ScriptReply::Changed, _) => Ok(ClaimReply::Changed),
+            (ScriptReply::Busy { failures, holder }, _) => {
+                Ok(ClaimReply::Busy { failures, holder })
+            }
+            (ScriptReply::Undecided, _) => Err(Fault::unexpected_reply().into()),
         });
     answers.collect()
 }
@@ -179,13 +181,13 @@ fn guess(namespace: &Namespace, claim: &Claim<'_>, mut tokens: Vec<u64>) -> Vec<
 /// 3. The read finds that entry, and takes it for invalid.
 ///
 /// So an entry that was seen under other versions than the current ones is read again.
-fn after_wrong_guess(claim: &Claim<'_>, outcome: Outcome) -> Outcome {
+fn after_wrong_guess(claim: &Claim<'_>, outcome: ScriptReply) -> ScriptReply {
     let was_misjudged =
         !claim.seize && !claim.seen.versions.is_empty() && !claim.seen.entry.is_empty();
-    if was_misjudged || outcome == Outcome::Changed {
-        Outcome::Changed
+    if was_misjudged || outcome == ScriptReply::Changed {
+        ScriptReply::Changed
     } else {
-        Outcome::Undecided
+        ScriptReply::Undecided
     }
 }
 
@@ -212,12 +214,12 @@ fn request(namespace: &Namespace, claim: &Claim<'_>, tokens: &[u64], mode: Mode)
 fn decision(reply: Result<Reply, Fault>) -> Decision {
     let reply = reply?;
     let outcome = match reply.value {
-        Value::Int(-1) => Outcome::Granted,
-        Value::Int(-2) => Outcome::Changed,
-        Value::Int(-3) => Outcome::Undecided,
+        Value::Int(-1) => ScriptReply::Granted,
+        Value::Int(-2) => ScriptReply::Changed,
+        Value::Int(-3) => ScriptReply::Undecided,
         busy => {
             let (failures, holder) = parse::<(i64, String)>(busy)?;
-            Outcome::Busy {
+            ScriptReply::Busy {
                 failures: failures.try_into().unwrap_or(u32::MAX),
                 holder: holder.parse().unwrap_or_default(),
             }

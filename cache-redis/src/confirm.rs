@@ -1,6 +1,6 @@
 //! Reads the versions of entries that the log could not judge, and the lineages of their servers.
 
-use cache_core::l2::{Confirmed, MAX_TARGETS, Names, Replies};
+use cache_core::l2::{Confirmed, EntryNames, MAX_TARGETS, Replies};
 use futures_util::future::{join, join_all};
 use indexmap::IndexMap;
 
@@ -21,14 +21,14 @@ pub struct Confirm {
 }
 
 impl Merge for Confirm {
-    type Item = Names;
+    type Item = EntryNames;
     type Output = Confirmed;
     const MOST: usize = 64;
 
     fn send(
         self,
         namespace: &Namespace,
-        entries: &[Names],
+        entries: &[EntryNames],
         deadline: Deadline,
     ) -> impl Future<Output = Replies<Confirmed>> {
         confirm(namespace, entries, deadline)
@@ -37,7 +37,7 @@ impl Merge for Confirm {
 
 pub async fn confirm(
     namespace: &Namespace,
-    entries: &[Names],
+    entries: &[EntryNames],
     deadline: Deadline,
 ) -> Replies<Confirmed> {
     if entries.is_empty() {
@@ -77,7 +77,7 @@ pub async fn confirm(
     replies.collect()
 }
 
-fn versions_of(entry: &Names) -> impl Iterator<Item = Version<'_>> {
+fn versions_of(entry: &EntryNames) -> impl Iterator<Item = Version<'_>> {
     own_versions(&entry.address).chain(entry.dependencies.iter().map(Version::of))
 }
 

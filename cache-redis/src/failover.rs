@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     imports,
-    lineage::Record,
+    lineage::EpochRecord,
     namespace::Namespace,
     net::{Deadline, Fault, Kind, Node, Replication, Request, server_id},
     scripts,
@@ -76,7 +76,7 @@ async fn resolve_server(
     request.arg((id, recorded, format!("{} {}", new.epoch, new.run_id)));
     let written: String = unless_refused(namespace, request).await?;
     // Without a record, only the default is the same for all instances.
-    let default = Record {
+    let default = EpochRecord {
         epoch: id,
         run_id: new.run_id,
     };
@@ -105,20 +105,20 @@ async fn count_imports(namespace: &Namespace, node: &Arc<Node>) {
 }
 
 /// The record for a server that has none.
-async fn trace(namespace: &Namespace, node: &Node, id: u64) -> Result<Record, Fault> {
+async fn trace(namespace: &Namespace, node: &Node, id: u64) -> Result<EpochRecord, Fault> {
     node.status.availability()?;
     let new = match node.replication(None).await {
         Ok(new) if new.is_primary && server_id(&new.replid) == id => new,
         Err(fault) if fault.is_outage() && fault.kind != Kind::Denied => return Err(fault),
         // Nothing can be shown, so the server starts an epoch of its own.
         _ => {
-            return Ok(Record {
+            return Ok(EpochRecord {
                 epoch: id,
                 run_id: "unknown".into(),
             });
         }
     };
-    let mut record = Record {
+    let mut record = EpochRecord {
         epoch: id,
         run_id: new.run_id.clone(),
     };
@@ -200,9 +200,9 @@ fn id_of(node: &Node) -> Option<u64> {
     Some(identity.id)
 }
 
-fn parse_record(text: &str) -> Option<Record> {
+fn parse_record(text: &str) -> Option<EpochRecord> {
     let (epoch, run_id) = text.split_once(' ')?;
-    Some(Record {
+    Some(EpochRecord {
         epoch: epoch.parse().ok()?,
         run_id: run_id.into(),
     })

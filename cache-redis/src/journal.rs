@@ -65,7 +65,8 @@ impl l2::Journal for Journal {
         let (source, mut page, len, first, last): (_, Vec<Record>, _, _, _) =
             self.send(request).await?;
         let update = |(id, mut fields): Record| (update_id(id), fields.pop().unwrap_or_default());
-        let (mut updates, mut bytes) = (Vec::new(), 0);
+        let mut updates = Vec::new();
+        let mut bytes = 0;
         while let Some(&(after, _)) = page.last() {
             bytes += (page.iter().flat_map(|(_, fields)| fields))
                 .map(Vec::len)

@@ -25,7 +25,7 @@ pub struct Lineage {
 
 /// A server's epoch, as all instances record it in Redis.
 #[derive(Clone)]
-pub struct Record {
+pub struct EpochRecord {
     pub epoch: u64,
     /// The id of the server's process.
     pub run_id: String,
@@ -34,7 +34,7 @@ pub struct Record {
 #[derive(Default)]
 pub struct Lineages {
     /// By server id.
-    servers: RwLock<HashMap<u64, Server>>,
+    servers: RwLock<HashMap<u64, Known>>,
     /// Why the last attempt to find out failed, if it did.
     fault: Mutex<Option<Fault>>,
     changed: Notify,
@@ -45,8 +45,8 @@ pub struct Lineages {
 }
 
 #[derive(Default)]
-struct Server {
-    record: Option<Record>,
+struct Known {
+    record: Option<EpochRecord>,
     imports: u64,
 }
 
@@ -95,11 +95,11 @@ impl Lineages {
         }
     }
 
-    pub fn record(&self, server: u64) -> Option<Record> {
+    pub fn record(&self, server: u64) -> Option<EpochRecord> {
         self.servers.read().get(&server)?.record.clone()
     }
 
-    pub fn set_record(&self, server: u64, record: Record) {
+    pub fn set_record(&self, server: u64, record: EpochRecord) {
         self.servers.write().entry(server).or_default().record = Some(record);
         self.changed.notify_waiters();
     }

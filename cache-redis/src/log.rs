@@ -64,29 +64,29 @@ pub async fn publish(
             .iter()
             .map(|target| namespace.keys.version(Version::of(target))),
     );
-    let script = Script {
+    let append = Append {
         namespace,
         origin,
         targets,
         deadline,
     };
-    match script.run(&keys).await {
+    match append.run(&keys).await {
         Err(fault) if fault.kind == Kind::Misrouted && !targets.is_empty() => {
-            Ok(Box::pin(script.run_singly(&keys)).await?)
+            Ok(Box::pin(append.run_singly(&keys)).await?)
         }
         end => Ok(end?),
     }
 }
 
-/// `log.lua`, with all but its keys.
-struct Script<'a> {
+/// A call of `log.lua`, with all but its keys.
+struct Append<'a> {
     namespace: &'a Namespace,
     origin: u64,
     targets: &'a [Target],
     deadline: Deadline,
 }
 
-impl Script<'_> {
+impl Append<'_> {
     /// `keys` are the log, and then the versions to delete.
     async fn run(&self, keys: &[Key<'_>]) -> Result<Position, Fault> {
         let messages: Vec<_> = self.targets.iter().map(describe).collect();

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use cache_core::{
     Error,
     l2::{
-        self, Address, Claim, ClaimReply, Confirmed, Intent, L2, LeaseUpdate, LogPage, Names,
+        self, Address, Claim, ClaimReply, Confirmed, EntryNames, Intent, L2, LeaseUpdate, LogPage,
         Position, Replies, Snapshot, Stamped, Target, async_trait,
     },
 };
@@ -75,7 +75,7 @@ impl L2 for Store {
         vec![reply.await]
     }
 
-    async fn confirm(&self, entries: &[Names], limit: Duration) -> Replies<Confirmed> {
+    async fn confirm(&self, entries: &[EntryNames], limit: Duration) -> Replies<Confirmed> {
         let deadline = Deadline::after(limit);
         let [entry] = entries else {
             return Box::pin(confirm(&self.namespace, entries, deadline)).await;

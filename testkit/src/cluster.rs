@@ -31,7 +31,9 @@ impl Cluster {
             node.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
         }
         for (index, node) in nodes.iter().enumerate() {
-            nodes[..index].iter().for_each(|other| meet(node, other));
+            for other in &nodes[..index] {
+                meet(node, other);
+            }
         }
         for node in &nodes {
             wait_until("the cluster serves every slot", || {
@@ -50,7 +52,9 @@ impl Cluster {
     /// Adds a replica of `nodes[primary]`, and returns its index once it could take over.
     pub fn add_replica(&mut self, primary: usize) -> usize {
         let replica = Server::with(CONFIG);
-        self.nodes.iter().for_each(|other| meet(&replica, other));
+        for other in &self.nodes {
+            meet(&replica, other);
+        }
         let primary = id(&self.nodes[primary]);
         wait_until("the replica knows its primary", || {
             replica
@@ -71,7 +75,8 @@ impl Cluster {
 
     /// Promotes `nodes[replica]` with `CLUSTER FAILOVER`, which loses no write.
     pub fn hand_over_to(&self, replica: usize) {
-        let (replica, mut asked) = (&self.nodes[replica], None::<Instant>);
+        let replica = &self.nodes[replica];
+        let mut asked = None::<Instant>;
         wait_until("the replica is promoted", || {
             // A node gives up on a failover after five seconds.
             if asked.is_none_or(|asked| asked.elapsed().as_secs() > 5) {

@@ -42,8 +42,10 @@ impl Server {
     }
 
     fn launch(config: &str, flags: &'static [&'static str]) -> Self {
-        let (port, dir) = (Port::reserve(), TempDir::new().unwrap());
-        let (number, path) = (port.number(), dir.path().display());
+        let port = Port::reserve();
+        let dir = TempDir::new().unwrap();
+        let number = port.number();
+        let path = dir.path().display();
         let config = format!(
             "bind 127.0.0.1\nport {number}\ndir \"{path}\"\nlogfile \"{path}/log\"\n\
              unixsocket \"{path}/socket\"\n{config}\n"

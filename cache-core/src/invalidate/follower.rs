@@ -127,7 +127,8 @@ impl Follower {
     pub(super) async fn answer_catch_ups(self: Arc<Self>, client: Arc<Client>) {
         loop {
             self.catch_up_wanted.notified().await;
-            let (asked, budget) = (next_in_order(), &mut Budget::default());
+            let asked = next_in_order();
+            let budget = &mut Budget::default();
             if let Some(Ok(end)) = client.spend(budget, |limit| client.l2.log_end(limit)).await {
                 self.reach(end, asked, &client, budget).await;
             }
@@ -147,7 +148,8 @@ impl Follower {
             let wait = async |limit| {
                 let longest = self.clock.timer(MAX_QUEUE_TIME).deadline();
                 loop {
-                    let (before, pause) = (self.position(), self.clock.timer(limit));
+                    let before = self.position();
+                    let pause = self.clock.timer(limit);
                     let is_last = pause.deadline() >= longest;
                     tokio::select! {
                         biased;

@@ -8,7 +8,7 @@ use super::{
     journal::Journal,
     lease::{Claim, ClaimReply, LeaseUpdate},
     log::{Intent, LogPage, Position, Target},
-    snapshot::{Address, Confirmed, Names, Snapshot},
+    snapshot::{Address, Confirmed, EntryNames, Snapshot},
 };
 use crate::base::error::Error;
 
@@ -31,7 +31,7 @@ pub trait L2: Send + Sync + 'static {
     ) -> Replies<Snapshot>;
 
     /// Reads all that shows whether entries are still as they were stored. Creates nothing.
-    async fn confirm(&self, entries: &[Names], limit: Duration) -> Replies<Confirmed>;
+    async fn confirm(&self, entries: &[EntryNames], limit: Duration) -> Replies<Confirmed>;
 
     /// In one atomic step, reads the log's end and the versions of at most [`MAX_TARGETS`] targets.
     /// It creates the versions that are missing, and makes all of them last at least for `keep`.

@@ -33,7 +33,7 @@ pub use journal::{Backlog, Journal, Take, Taken};
 pub use lease::{Claim, ClaimReply, LEASE_LIFE, LeaseAction, LeaseUpdate};
 pub(crate) use leases::{Lease, Leases};
 pub use log::{Continuity, Intent, LogPage, Message, Position, Target};
-pub use snapshot::{Address, Confirmed, Names, Snapshot};
+pub use snapshot::{Address, Confirmed, EntryNames, Snapshot};
 
 pub use crate::base::runtime::{background, current as current_runtime};
 
@@ -53,7 +53,7 @@ debug_by_name!(
     Claim<'_>,
     LeaseUpdate,
     LeaseAction,
-    Names,
+    EntryNames,
     Snapshot,
     Taken
 );

@@ -49,14 +49,14 @@ pub struct Snapshot {
 
 /// All whose invalidation covers an entry.
 #[derive(Clone)]
-pub struct Names {
+pub struct EntryNames {
     /// Its own names.
     pub address: Arc<Address>,
     /// What its value was built from.
     pub dependencies: Arc<[Target]>,
 }
 
-/// The state of an entry's [`Names`] at some moment after the request was made.
+/// The state of an entry's [`EntryNames`] at some moment after the request was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Confirmed {
     /// The stamp of the address plus that of the dependencies. `None` if a version is missing.

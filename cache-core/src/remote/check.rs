@@ -19,7 +19,7 @@ pub(super) struct Candidate<'a> {
 
 /// How the entry was read.
 #[derive(Clone, Copy)]
-pub(super) struct Reading {
+pub(super) struct ReadTerms {
     pub is_sharded: bool,
     /// The caller accepts what an L1 hit would give: the log as far as it has been heard.
     pub may_lag: bool,
@@ -35,11 +35,11 @@ pub(super) enum Verdict {
 
 /// The caller must be ready for an invalidation that arrives from now on: a flight hears those of
 /// the entry's own names, and a node those of its dependencies.
-pub(super) fn check(entry: &Candidate<'_>, reading: Reading, invalidator: &Invalidator) -> Verdict {
+pub(super) fn check(entry: &Candidate<'_>, terms: ReadTerms, invalidator: &Invalidator) -> Verdict {
     let Candidate { header, seen, .. } = entry;
     let is_same_lineage = seen.lineage == header.lineage;
     let has_same_stamp = is_same_lineage && seen.stamp == Some(header.stamp);
-    if !reading.is_sharded && entry.dependencies.is_empty() {
+    if !terms.is_sharded && entry.dependencies.is_empty() {
         // All its versions came with it, from the same server.
         return Verdict::of(has_same_stamp);
     }
@@ -66,12 +66,12 @@ pub(super) fn check(entry: &Candidate<'_>, reading: Reading, invalidator: &Inval
     // `write_through` logs the same message just after it has stored, so the message alone does
     // not condemn the entry.
     let mut is_log_clean = is_logged == Some(false);
-    if is_log_clean && reading.is_sharded {
+    if is_log_clean && terms.is_sharded {
         let key = Target::Key(entry.address.id.clone());
         is_log_clean = history.is_any_logged_after([&key], header.position) == Some(false);
     }
 
-    let may_lag = reading.may_lag && entry.dependencies.is_empty();
+    let may_lag = terms.may_lag && entry.dependencies.is_empty();
     let is_recent_enough = has_heard_all || has_same_stamp || may_lag;
     if is_log_clean && is_recent_enough {
         Verdict::Valid

@@ -4,14 +4,14 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{
     cache::{Remote, Seen},
-    check::{Candidate, Reading, Verdict, check, is_confirmed},
+    check::{Candidate, ReadTerms, Verdict, check, is_confirmed},
 };
 use crate::{
     base::clock::Time,
     dependencies::Node,
     l1::Entry,
     l2::{
-        self, Address, Budget, Client, Names, Operation, Snapshot, Target,
+        self, Address, Budget, Client, EntryNames, Operation, Snapshot, Target,
         format::{NameList, Stored},
     },
 };
@@ -29,12 +29,12 @@ struct Opened<'a> {
     seen: &'a Snapshot,
     stored: Stored<'a>,
     /// `None` if it has no dependencies.
-    sources: Option<Arc<Watched<'a>>>,
+    sources: Option<Arc<Watchlist<'a>>>,
     verdict: Verdict,
 }
 
 /// What an entry was built from. The entries of a batch share it.
-struct Watched<'a> {
+struct Watchlist<'a> {
     list: NameList<'a>,
     names: Arc<[Target]>,
     /// An invalidation of any of the names marks it.
@@ -68,11 +68,11 @@ impl Remote {
         let mut snapshots: Vec<_> = replies.collect();
         snapshots.resize(addresses.len(), None);
 
-        let reading = Reading {
+        let terms = ReadTerms {
             is_sharded,
             may_lag,
         };
-        let mut opened = self.open_all(addresses, &snapshots, reading);
+        let mut opened = self.open_all(addresses, &snapshots, terms);
         if opened.iter().flatten().any(Opened::is_unknown) {
             Box::pin(self.confirm(client, &mut opened, budget)).await;
         }
@@ -111,13 +111,13 @@ impl Remote {
         &self,
         addresses: &'a [Arc<Address>],
         snapshots: &'a [Option<Snapshot>],
-        reading: Reading,
+        terms: ReadTerms,
     ) -> Vec<Option<Opened<'a>>> {
         let mut watched = Vec::new();
         let mut opened = Vec::with_capacity(addresses.len());
         for (address, seen) in addresses.iter().zip(snapshots) {
             opened.push(match seen {
-                Some(seen) => self.open(address, seen, reading, &mut watched),
+                Some(seen) => self.open(address, seen, terms, &mut watched),
                 None => None,
             });
         }
@@ -131,8 +131,8 @@ impl Remote {
         &self,
         address: &'a Arc<Address>,
         seen: &'a Snapshot,
-        reading: Reading,
-        watched: &mut Vec<Arc<Watched<'a>>>,
+        terms: ReadTerms,
+        watched: &mut Vec<Arc<Watchlist<'a>>>,
     ) -> Option<Opened<'a>> {
         let stored = l2::entry::open(&self.l1.config, address, seen)?;
         let mut sources = None;
@@ -145,7 +145,7 @@ impl Remote {
             header: &stored.header,
             seen,
         };
-        let verdict = check(&candidate, reading, &self.invalidator);
+        let verdict = check(&candidate, terms, &self.invalidator);
         Some(Opened {
             address,
             seen,
@@ -159,8 +159,8 @@ impl Remote {
     fn watch<'a>(
         &self,
         list: NameList<'a>,
-        known: &mut Vec<Arc<Watched<'a>>>,
-    ) -> Option<Arc<Watched<'a>>> {
+        known: &mut Vec<Arc<Watchlist<'a>>>,
+    ) -> Option<Arc<Watchlist<'a>>> {
         if let Some(sources) = known.iter().rfind(|sources| sources.list == list) {
             return Some(sources.clone());
         }
@@ -170,7 +170,7 @@ impl Remote {
         for name in names.iter() {
             node.depend_on(&self.invalidator.dependencies.node(name));
         }
-        let sources = Arc::new(Watched { list, names, node });
+        let sources = Arc::new(Watchlist { list, names, node });
         known.push(sources.clone());
         Some(sources)
     }
@@ -235,9 +235,9 @@ impl Opened<'_> {
         self.verdict == Verdict::Unknown
     }
 
-    fn names(&self) -> Names {
+    fn names(&self) -> EntryNames {
         let dependencies = self.sources.as_ref().map(|sources| sources.names.clone());
-        Names {
+        EntryNames {
             address: self.address.clone(),
             dependencies: dependencies.unwrap_or_default(),
         }

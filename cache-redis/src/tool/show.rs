@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use cache_core::{
     Error,
     l2::{
-        Address, Message, Names, Snapshot, Target,
+        Address, EntryNames, Message, Snapshot, Target,
         format::{self, Stored},
         inspect::{payload_as_json, split_entry_id, unescape_name},
     },
@@ -83,7 +83,7 @@ impl Show {
         let own = stored.own.names().ok_or_else(unreadable)?;
         let dependencies = stored.dependencies.names().ok_or_else(unreadable)?;
         let address = address(id, &own);
-        let names = Names {
+        let names = EntryNames {
             address: address.clone(),
             dependencies: dependencies.as_slice().into(),
         };
@@ -186,7 +186,8 @@ fn address(id: &str, own: &[Target]) -> Arc<Address> {
 
 fn describe(message: &Message) -> String {
     let ago = span(message.at.elapsed().unwrap_or_default());
-    let (target, at) = (target_text(&message.target), time(message.at));
+    let target = target_text(&message.target);
+    let at = time(message.at);
     format!("{target}, from {} at {at} ({ago} ago)", sender(message))
 }
 

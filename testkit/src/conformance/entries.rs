@@ -5,7 +5,9 @@ use std::{collections::HashSet, time::Duration};
 use cache_core::l2::{ClaimReply, LeaseAction, LeaseUpdate, Target};
 use tokio::time::sleep;
 
-use super::{Client, LIMIT, LONG, SHORT, address, any_address, claim, granted, only, store};
+use super::client::{
+    Client, LIMIT, LONG, SHORT, address, any_address, claim, granted, only, store,
+};
 use crate::eventually;
 
 pub(super) async fn reading_creates_nothing(client: Client) {

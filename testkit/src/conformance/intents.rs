@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, slice, time::Duration};
 use cache_core::l2::{Intent, LEASE_LIFE, Target};
 use tokio::time::{Instant, sleep};
 
-use super::{Client, LIMIT, SHORT};
+use super::client::{Client, LIMIT, SHORT};
 
 /// Polls until some intents are overdue, and runs `meanwhile` before each attempt.
 async fn take(client: &Client, meanwhile: impl AsyncFn()) -> Vec<Intent> {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use cache_core::l2::{Backlog, Journal, Take, Taken};
 use tokio::time::sleep;
 
-use super::{Client, LONG, SHORT};
+use super::client::{Client, LONG, SHORT};
 
 /// A journal of `count` updates of one byte each: 0, 1 and so on.
 async fn filled(client: &Client, count: u8) -> Arc<dyn Journal> {

@@ -3,7 +3,7 @@
 use cache_core::l2::{Claim, ClaimReply, LEASE_LIFE, LeaseAction, Target};
 use tokio::time::sleep;
 
-use super::{Client, SHORT, address, any_address, busy, claim, granted, store};
+use super::client::{Client, SHORT, address, any_address, busy, claim, granted, store};
 
 const RENEW: LeaseAction = LeaseAction::Renew { lock: LEASE_LIFE };
 

@@ -2,7 +2,7 @@
 
 use cache_core::l2::{Continuity, Position, Target};
 
-use super::{Client, LIMIT};
+use super::client::{Client, LIMIT};
 
 async fn start(client: &Client) -> Position {
     client.0.follow(None).await.unwrap().position

@@ -1,5 +1,6 @@
 //! The contract of [`L2`] and its journals, as checks that every store must pass.
 
+mod client;
 mod entries;
 mod intents;
 mod journal;
@@ -7,19 +8,12 @@ mod leases;
 mod log;
 mod stamps;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use cache_core::l2::{
-    Address, Claim, ClaimReply, L2, LEASE_LIFE, LeaseAction, LeaseUpdate, Replies, Snapshot, Target,
-};
+use cache_core::l2::L2;
+use client::Client;
+pub use client::claim;
 use futures_util::{FutureExt, future::join_all};
-
-/// For requests, which all succeed here.
-const LIMIT: Duration = Duration::from_secs(20);
-/// A time that passes during a check.
-const SHORT: Duration = Duration::from_millis(50);
-/// A time that does not.
-const LONG: Duration = Duration::from_secs(600);
 
 /// Runs every check, and panics if one fails. `connect` gives a healthy client of
 /// the empty namespace with that name. It takes a few seconds unless tokio's clock is paused.
@@ -81,115 +75,4 @@ pub async fn check(connect: impl AsyncFn(&str) -> Arc<dyn L2>) {
     join_all(checks).await;
     // Their thousands of messages could hold up the others until their leases ran out.
     join_all(connected! { log::{messages_arrive_once_and_in_order} stamps::{a_request_takes_a_thousand_targets} intents::{all_overdue_intents_come_in_pages} }).await;
-}
-
-/// Makes requests of one item, which must not fail.
-struct Client(Arc<dyn L2>);
-
-impl Client {
-    async fn read(&self, address: &Arc<Address>) -> Snapshot {
-        only(
-            self.0
-                .read(std::slice::from_ref(address), true, LIMIT)
-                .await,
-        )
-    }
-
-    async fn send(&self, claim: Claim<'_>) -> ClaimReply {
-        only(self.0.claim(&[claim], LIMIT).await)
-    }
-
-    /// Reads, then claims.
-    async fn claim(&self, address: &Arc<Address>, token: u64) -> ClaimReply {
-        self.claim_with(address, token, |_| {}).await
-    }
-
-    async fn claim_with(
-        &self,
-        address: &Arc<Address>,
-        token: u64,
-        adjust: impl FnOnce(&mut Claim<'_>),
-    ) -> ClaimReply {
-        let seen = self.read(address).await;
-        let mut claim = claim(address, &seen, token);
-        adjust(&mut claim);
-        self.send(claim).await
-    }
-
-    async fn update_leases(&self, address: &Arc<Address>, token: u64, action: LeaseAction) -> bool {
-        let address = address.clone();
-        only(
-            self.0
-                .update_leases(
-                    &[LeaseUpdate {
-                        address,
-                        token,
-                        action,
-                    }],
-                    LIMIT,
-                )
-                .await,
-        )
-    }
-
-    /// Claims and stores. Returns the stamp.
-    async fn put(&self, address: &Arc<Address>, entry: &[u8]) -> u64 {
-        let stamp = granted(self.claim(address, u64::MAX).await);
-        assert!(self.update_leases(address, u64::MAX, store(entry)).await);
-        stamp
-    }
-
-    async fn publish(&self, target: Target) {
-        self.0.publish(1, &[target], LIMIT).await.unwrap();
-    }
-}
-
-fn address(function: &str, key: &str, tags: &[&str]) -> Arc<Address> {
-    Arc::new(Address {
-        id: format!("{function}({key})"),
-        function: function.into(),
-        tags: tags.iter().map(|&tag| tag.into()).collect(),
-    })
-}
-
-fn any_address() -> Arc<Address> {
-    address("f", "1", &["tag"])
-}
-
-/// An ordinary claim, whose lock and versions outlast a test.
-pub fn claim<'a>(address: &'a Address, seen: &'a Snapshot, token: u64) -> Claim<'a> {
-    Claim {
-        address,
-        seen,
-        token,
-        lock: LEASE_LIFE,
-        max_failures: 2,
-        seize: false,
-        is_poll: false,
-        keep_versions: LONG,
-    }
-}
-
-fn store(entry: &[u8]) -> LeaseAction {
-    LeaseAction::Store {
-        entry: entry.to_vec(),
-        expires_after: LONG,
-    }
-}
-
-fn busy(failures: u32, holder: u64) -> ClaimReply {
-    ClaimReply::Busy { failures, holder }
-}
-
-#[track_caller]
-fn granted(claimed: ClaimReply) -> u64 {
-    match claimed {
-        ClaimReply::Granted { stamp, .. } => stamp,
-        refused => panic!("the lease was not granted: {refused:?}"),
-    }
-}
-
-fn only<T>(replies: Replies<T>) -> T {
-    assert_eq!(replies.len(), 1);
-    replies.into_iter().next().unwrap().unwrap()
 }

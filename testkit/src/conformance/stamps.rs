@@ -2,9 +2,9 @@
 
 use std::{slice, time::Duration};
 
-use cache_core::l2::{ClaimReply, MAX_TARGETS, Names, Target};
+use cache_core::l2::{ClaimReply, EntryNames, MAX_TARGETS, Target};
 
-use super::{Client, LIMIT, LONG, SHORT, any_address, busy, claim, granted, only, store};
+use super::client::{Client, LIMIT, LONG, SHORT, any_address, busy, claim, granted, only, store};
 use crate::eventually;
 
 async fn stamp(client: &Client, targets: &[Target], keep: Duration) -> u64 {
@@ -13,7 +13,7 @@ async fn stamp(client: &Client, targets: &[Target], keep: Duration) -> u64 {
 
 /// The stamp of an entry at `any_address` that has these dependencies.
 async fn confirm(client: &Client, dependencies: &[Target]) -> Option<u64> {
-    let names = Names {
+    let names = EntryNames {
         address: any_address(),
         dependencies: dependencies.into(),
     };
@@ -87,7 +87,7 @@ pub(super) async fn answers_carry_the_logs_end(client: Client) {
             log_end: end,
         };
         assert_eq!((claimed, read.log_end), (expected, Some(end)));
-        let names = Names {
+        let names = EntryNames {
             address: at.clone(),
             dependencies: [].into(),
         };

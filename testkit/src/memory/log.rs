@@ -15,7 +15,8 @@ pub(super) struct Log {
 
 impl Log {
     pub(super) fn append(&mut self, origin: u64, target: Target) {
-        let (origin, at) = (Some(origin), SystemTime::now());
+        let origin = Some(origin);
+        let at = SystemTime::now();
         let index = self.end(0).index + 1;
         self.messages.push_back(Message {
             origin,

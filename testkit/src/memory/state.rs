@@ -7,13 +7,30 @@ use std::{
 };
 
 use cache_core::l2::{
-    Address, Claim, ClaimReply, Confirmed, Continuity, Intent, LEASE_LIFE, LeaseAction,
-    LeaseUpdate, LogPage, Names, Position, Snapshot, Stamped, Target,
+    Address, Claim, ClaimReply, Confirmed, Continuity, EntryNames, Intent, LEASE_LIFE, LeaseAction,
+    LeaseUpdate, LogPage, Position, Snapshot, Stamped, Target,
 };
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use super::{Flaw, journal::Queue, log::Log};
+use super::{log::Log, queue::Queue};
+
+/// A breach of the contract, to show that a test would notice it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// Anyone may store an entry, holder of its lease or not.
+    NoFence,
+    /// All entries have the same stamp, for ever.
+    NoVersions,
+    /// A lease keeps nobody from loading.
+    NoLock,
+    /// An entry always seems to have its whole life left.
+    NoAgeing,
+    /// Stamps stay the same through a rollback.
+    HiddenRollback,
+    /// A follower is not told of the messages it lost.
+    HiddenGap,
+}
 
 pub(super) struct State {
     pub(super) data: Data,
@@ -93,7 +110,7 @@ impl State {
         }
     }
 
-    pub(super) fn confirm(&mut self, entry: &Names) -> Confirmed {
+    pub(super) fn confirm(&mut self, entry: &EntryNames) -> Confirmed {
         let dependencies = entry.dependencies.iter().cloned();
         let tokens = self.tokens(targets(&entry.address).chain(dependencies));
         Confirmed {
