@@ -280,8 +280,11 @@ async fn no_code_of_a_key_runs_on_the_thread_that_follows_the_log() {
         let _entered = instance.enter();
         let cache: Cache<Watched, u32> = Builder::new("watched", secs(600)).build().unwrap();
         let fill = || assert_eq!(cache.get_or_load_blocking(&Watched(0), || 1), 1);
-        route.invalidate(&store, &instance, "watched", fill).await;
-        eventually("it is invalidated", async || cache.stats().entries == 0).await;
+        // The second time, the cache knows the type of its keys.
+        for route in [Route::Log, route] {
+            route.invalidate(&store, &instance, "watched", fill).await;
+            eventually("it is invalidated", async || cache.stats().entries == 0).await;
+        }
         assert!(!KEY_FOLLOWED_THE_LOG.load(SeqCst), "{route:?}");
     }
 }

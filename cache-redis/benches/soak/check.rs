@@ -1,4 +1,4 @@
-//! Holds each read against the writes that it did not see.
+//! Holds each read against the writes that it did not see, and each gauge against its bound.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -7,27 +7,49 @@ use std::{
     time::Duration,
 };
 
-use crate::record::{Event, Function, Mode, Read, Record, Version};
+use crate::{
+    gauges::Gauge,
+    record::{Event, Function, Mode, Read, Record},
+};
 
 pub const MAX_LAG: Duration = Duration::from_secs(2);
 /// What "within milliseconds" may take on a busy machine. Other limits in time get it on top.
 const SLACK: Duration = Duration::from_millis(250);
 /// Another instance carries out a dead one's intent within this time.
 const TAKEOVER: Duration = Duration::from_secs(5);
-/// A link counts as sound again this long after a fault has ended.
+/// A link counts as sound again this long after a fault has ended. A dead load's lease ends sooner.
 const RECOVERY: Duration = Duration::from_secs(3);
+/// A query takes 100 ms at most, and no call makes more than three in a row.
+pub const LONGEST_CALL: Duration = Duration::from_secs(2);
+/// In a fault, each inner call may also lose its time budget, or wait for a dead load's lease.
+const LONGEST_CALL_IN_A_FAULT: Duration = Duration::from_secs(10);
 
 /// One run of a worker.
 pub struct Process {
-    /// Which of the links to Redis it uses.
-    pub link: usize,
-    pub killed: Option<Duration>,
+    pub worker: usize,
+    pub killed: Duration,
 }
 
+#[derive(Debug)]
 pub struct Fault {
-    /// `None` for a fault of Redis itself.
-    pub link: Option<usize>,
+    pub name: &'static str,
+    pub harm: Harm,
     pub time: Range<Duration>,
+}
+
+/// What a fault may cost, by `docs/guarantees.md`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Harm {
+    /// Calls may wait for its leases.
+    DeadProcess,
+    /// Invalidations may take `max_lag`, and no longer.
+    SlotMove,
+    /// This worker can't reach Redis.
+    Link(usize),
+    /// No worker can.
+    Outage,
+    /// The instances on the old primary and those on the new one don't hear each other.
+    TwoPrimaries,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +61,12 @@ pub enum Rule {
     Consistent,
     SoundLink,
     MaxLag,
+    /// Redis was up, so it makes no difference whether it acknowledged the invalidation.
+    Unsent,
     DeadWriter,
+    SlowCall,
+    MaxLoads,
+    Growth,
 }
 
 #[derive(Default)]
@@ -50,9 +77,11 @@ pub struct Verdict {
     /// Writes with an intent whose process was killed while all else was sound.
     pub orphans: usize,
     /// The longest after an acknowledgement that the old value was read: over a sound link, and any.
-    pub lags: [Duration; 2],
-    /// For each rule, how many reads broke it, and the first.
-    pub wrong: BTreeMap<Rule, (usize, String)>,
+    pub sound_lag: Duration,
+    pub any_lag: Duration,
+    pub peaks: BTreeMap<Gauge, u64>,
+    /// For each rule, how often it was broken, and the first time.
+    pub broken: BTreeMap<Rule, (usize, String)>,
 }
 
 #[derive(Debug)]
@@ -66,23 +95,57 @@ struct Write {
     taken_over: Option<Duration>,
 }
 
+/// By row, and then by version.
+type Writes = HashMap<u32, BTreeMap<u64, Write>>;
+
 pub struct History<'a> {
     pub dir: &'a Path,
     pub processes: &'a [Process],
     pub faults: &'a [Fault],
+    /// What was measured in Redis.
+    pub measured: &'a [(Gauge, u64)],
+}
+
+impl Verdict {
+    fn break_rule(&mut self, rule: Rule, describe: impl FnOnce() -> String) {
+        let (count, _) = self.broken.entry(rule).or_insert_with(|| (0, describe()));
+        *count += 1;
+    }
+
+    fn check_gauges(&mut self, gauges: &[(Gauge, u64)]) {
+        for &(gauge, value) in gauges {
+            let peak = self.peaks.entry(gauge).or_default();
+            *peak = value.max(*peak);
+            let rule = match gauge {
+                Gauge::Loads => Rule::MaxLoads,
+                _ => Rule::Growth,
+            };
+            let bound = gauge.bound();
+            if value > bound {
+                self.break_rule(rule, || format!("{gauge:?} is {value}, above {bound}"));
+            }
+        }
+    }
 }
 
 impl History<'_> {
     pub fn check(&self) -> Verdict {
-        let (writes, mut verdict) = (self.writes(), Verdict::default());
-        let all = || writes.values().flat_map(BTreeMap::values);
-        verdict.writes = all().count();
-        verdict.orphans = all().filter(|write| write.taken_over.is_some()).count();
+        let writes = self.writes();
+        let mut verdict = Verdict::default();
+        for write in writes.values().flat_map(BTreeMap::values) {
+            verdict.writes += 1;
+            verdict.orphans += usize::from(write.taken_over.is_some());
+        }
+        verdict.check_gauges(self.measured);
         for process in 0..self.processes.len() {
             let mut counted = BTreeMap::new();
             for event in Record::read(self.dir, process) {
                 match event {
                     Event::Read(read) => self.check_read(process, &read, &writes, &mut verdict),
+                    Event::Waiting { function, time } => {
+                        self.check_wait(function, time, &mut verdict)
+                    }
+                    Event::Measured(gauges) => verdict.check_gauges(&gauges),
                     Event::Counted(so_far) => counted = so_far,
                     _ => {}
                 }
@@ -94,15 +157,12 @@ impl History<'_> {
         verdict
     }
 
-    /// By row, and then by version.
-    fn writes(&self) -> HashMap<u32, BTreeMap<u64, Write>> {
-        let mut all = HashMap::<_, BTreeMap<_, _>>::new();
+    fn writes(&self) -> Writes {
+        let mut all = Writes::new();
         for process in 0..self.processes.len() {
             let mut own = HashMap::new();
             for event in Record::read(self.dir, process) {
-                let key = |write: Version| (write.row, write.number);
                 match event {
-                    Event::Read(_) | Event::Counted(_) => {}
                     Event::Committed {
                         write,
                         at,
@@ -116,40 +176,45 @@ impl History<'_> {
                             acknowledged: None,
                             taken_over: None,
                         };
-                        own.insert(key(write), new);
+                        own.insert(write, new);
                     }
                     Event::Invalidated { write, at } => {
-                        _ = own
-                            .get_mut(&key(write))
-                            .unwrap()
-                            .invalidated
-                            .get_or_insert(at)
+                        own.get_mut(&write).unwrap().invalidated.get_or_insert(at);
                     }
                     Event::Acknowledged { write, at } => {
-                        own.get_mut(&key(write)).unwrap().acknowledged = Some(at)
+                        own.get_mut(&write).unwrap().acknowledged = Some(self.on_one_primary(at));
                     }
+                    _ => {}
                 }
             }
-            for ((row, number), mut write) in own {
+            let due = self.processes[process].killed + TAKEOVER;
+            for (version, mut write) in own {
                 let is_orphan = write.has_intent && write.acknowledged.is_none();
-                let due = self.processes[process]
-                    .killed
-                    .map(|killed| killed + TAKEOVER);
-                write.taken_over =
-                    due.filter(|due| is_orphan && self.is_sound(None, write.committed..*due));
-                all.entry(row).or_default().insert(number, write);
+                if is_orphan && self.is_sound(None, write.committed..due) {
+                    write.taken_over = Some(due);
+                }
+                all.entry(version.row)
+                    .or_default()
+                    .insert(version.number, write);
             }
         }
         all
     }
 
-    fn check_read(
-        &self,
-        process: usize,
-        read: &Read,
-        writes: &HashMap<u32, BTreeMap<u64, Write>>,
-        verdict: &mut Verdict,
-    ) {
+    fn check_wait(&self, function: Function, time: Range<Duration>, verdict: &mut Verdict) {
+        let longest = if self.faults_during(time.clone()).next().is_some() {
+            LONGEST_CALL_IN_A_FAULT
+        } else {
+            LONGEST_CALL
+        };
+        if time.end - time.start > longest {
+            verdict.break_rule(Rule::SlowCall, || {
+                format!("{function:?} waited during {time:?}")
+            });
+        }
+    }
+
+    fn check_read(&self, process: usize, read: &Read, writes: &Writes, verdict: &mut Verdict) {
         let mut broken = BTreeMap::new();
         if !read.got.iter().map(|got| &got.row).eq(&read.asked) {
             broken.insert(Rule::Identity, None);
@@ -158,20 +223,23 @@ impl History<'_> {
             broken.insert(Rule::Age, None);
         }
         for got in &read.got {
-            let later = writes
-                .get(&got.row)
-                .into_iter()
-                .flat_map(|row| row.range(got.number + 1..));
-            for (_, write) in later.take_while(|(_, write)| write.committed < read.began) {
-                for rule in self.broken_rules(process, read, write, &mut verdict.lags) {
+            let Some(row) = writes.get(&got.row) else {
+                continue;
+            };
+            for (_, write) in row.range(got.number + 1..) {
+                if write.committed >= read.began {
+                    break;
+                }
+                for rule in self.broken_rules(process, read, write, verdict) {
                     broken.entry(rule).or_insert(Some((got, write)));
                 }
             }
         }
         verdict.reads += 1;
         for (rule, missed) in broken {
-            let first = || (0, format!("process {process}: {read:?} missed {missed:?}"));
-            verdict.wrong.entry(rule).or_insert_with(first).0 += 1;
+            verdict.break_rule(rule, || {
+                format!("process {process}: {read:?} missed {missed:?}")
+            });
         }
     }
 
@@ -181,50 +249,87 @@ impl History<'_> {
         process: usize,
         read: &Read,
         write: &Write,
-        lags: &mut [Duration; 2],
-    ) -> impl Iterator<Item = Rule> + use<> {
+        verdict: &mut Verdict,
+    ) -> Vec<Rule> {
         let since = |time: Option<Duration>| read.began.checked_sub(time?);
-        let link = Some(self.processes[process].link);
-        let is_sound_since =
-            |time: Option<Duration>| time.is_some_and(|time| self.is_sound(link, time..read.began));
-        let (lag, is_sound) = (
-            since(write.acknowledged),
-            is_sound_since(write.acknowledged),
-        );
+        let worker = Some(self.processes[process].worker);
+        let is_sound_since = |time: Option<Duration>| {
+            time.is_some_and(|time| self.is_sound(worker, time..read.began))
+        };
         // `stale_if_error` gives up `max_lag`, which otherwise counts from the load if that is later.
-        let due = write
-            .acknowledged
-            .or(write.taken_over)
-            .filter(|_| read.function != Function::Soft);
-        let unheard = since(due.map(|due| due.max(read.loaded)));
-        lags[0] = lags[0].max(lag.filter(|_| is_sound).unwrap_or_default());
-        lags[1] = lags[1].max(unheard.unwrap_or_default());
+        let unheard_since = |time: Option<Duration>| match read.function {
+            Function::Soft => None,
+            _ => since(time.map(|time| time.max(read.loaded))),
+        };
 
-        let is_strict = read.mode == Mode::Consistent || read.function == Function::Remote;
-        let rules = [
-            (Rule::Uncached, read.mode == Mode::Uncached),
-            (
-                Rule::OwnWrite,
-                write.process == process && since(write.invalidated).is_some(),
-            ),
-            (Rule::Consistent, is_strict && lag.is_some()),
-            (Rule::SoundLink, is_sound && lag > Some(SLACK)),
-            (Rule::MaxLag, unheard > Some(MAX_LAG + SLACK)),
-            (
-                Rule::DeadWriter,
-                is_sound_since(write.taken_over) && since(write.taken_over).is_some(),
-            ),
-        ];
-        rules
-            .into_iter()
-            .filter_map(|(rule, is_broken)| is_broken.then_some(rule))
+        let mut broken = Vec::new();
+        if read.mode == Mode::Uncached {
+            broken.push(Rule::Uncached);
+        }
+        if write.process == process && since(write.invalidated).is_some() {
+            broken.push(Rule::OwnWrite);
+        }
+        if let Some(lag) = since(write.acknowledged) {
+            if read.mode == Mode::Consistent || read.function == Function::Remote {
+                broken.push(Rule::Consistent);
+            }
+            if is_sound_since(write.acknowledged) {
+                verdict.sound_lag = verdict.sound_lag.max(lag);
+                if lag > SLACK {
+                    broken.push(Rule::SoundLink);
+                }
+            }
+        }
+        if let Some(lag) = unheard_since(write.acknowledged.or(write.taken_over)) {
+            verdict.any_lag = verdict.any_lag.max(lag);
+            if lag > MAX_LAG + SLACK {
+                broken.push(Rule::MaxLag);
+            }
+        }
+        if unheard_since(write.invalidated) > Some(MAX_LAG + SLACK)
+            && self.could_send(write, read.began)
+        {
+            broken.push(Rule::Unsent);
+        }
+        if since(write.taken_over).is_some() && is_sound_since(write.taken_over) {
+            broken.push(Rule::DeadWriter);
+        }
+        broken
     }
 
-    /// Whether no fault touched this link, or with `None` any link, during `time`.
-    fn is_sound(&self, link: Option<usize>, time: Range<Duration>) -> bool {
-        !self.faults.iter().any(|fault| {
-            let is_elsewhere = fault.link.zip(link).is_some_and(|(a, b)| a != b);
-            !is_elsewhere && fault.time.start < time.end && time.start < fault.time.end + RECOVERY
+    /// Whether the writer was alive, and Redis was up for it, from the commit until this time.
+    fn could_send(&self, write: &Write, until: Duration) -> bool {
+        let writer = &self.processes[write.process];
+        let is_cut_off = |fault: &Fault| match fault.harm {
+            Harm::DeadProcess | Harm::SlotMove => false,
+            Harm::Link(worker) => worker == writer.worker,
+            Harm::Outage | Harm::TwoPrimaries => true,
+        };
+        writer.killed > until && !self.faults_during(write.committed..until).any(is_cut_off)
+    }
+
+    /// What one of two primaries acknowledges counts from when there is only one again.
+    fn on_one_primary(&self, time: Duration) -> Duration {
+        for fault in self.faults {
+            if fault.harm == Harm::TwoPrimaries && fault.time.contains(&time) {
+                return fault.time.end;
+            }
+        }
+        time
+    }
+
+    /// Whether no fault touched this worker's link, or with `None` any link, during `time`.
+    fn is_sound(&self, worker: Option<usize>, time: Range<Duration>) -> bool {
+        self.faults_during(time).all(|fault| match fault.harm {
+            Harm::DeadProcess => true,
+            Harm::Link(other) => worker.is_some_and(|worker| worker != other),
+            Harm::SlotMove | Harm::Outage | Harm::TwoPrimaries => false,
+        })
+    }
+
+    fn faults_during(&self, time: Range<Duration>) -> impl Iterator<Item = &Fault> {
+        self.faults.iter().filter(move |fault| {
+            fault.time.start < time.end && time.start < fault.time.end + RECOVERY
         })
     }
 }

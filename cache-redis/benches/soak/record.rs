@@ -5,6 +5,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{Seek, Write},
+    ops::Range,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -12,13 +13,15 @@ use std::{
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use crate::gauges::Gauge;
+
 /// The same clock in every process.
 pub fn now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap()
 }
 
 /// A row, as a load or a write saw it.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Version {
     pub row: u32,
     pub number: u64,
@@ -57,6 +60,8 @@ pub enum Function {
     Search,
     Page,
     Front,
+    Rate,
+    Quote,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +87,12 @@ pub struct Read {
 #[derive(Serialize, Deserialize)]
 pub enum Event {
     Read(Read),
+    /// A call has been under way for this time, and may never return.
+    Waiting {
+        function: Function,
+        time: Range<Duration>,
+    },
+    Measured(Vec<(Gauge, u64)>),
     /// `has_intent` says that the write was under `#[invalidates]` or `write_through`.
     Committed {
         write: Version,

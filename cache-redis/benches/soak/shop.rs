@@ -1,8 +1,18 @@
 //! The cached functions. Each value says which versions of which rows it was built from.
 //!
-//! Row `id` is a price, and row `IDS + id` is a stock level.
+//! Row `id` is a price, and row `IDS + id` is a stock level. Row [`RATE`] changes faster than
+//! it loads, and every quote is built from it.
 
-use std::{collections::HashMap, io, sync::OnceLock, thread, time::Duration};
+use std::{
+    collections::HashMap,
+    io,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    thread,
+    time::Duration,
+};
 
 use cache_core::{cached, propagate, tag};
 use serde::{Deserialize, Serialize};
@@ -11,12 +21,52 @@ use tokio::time::sleep;
 use crate::record::{Db, Function, Version, now};
 
 pub const IDS: u32 = 200;
+pub const HOT_IDS: u32 = 4;
+pub const RATE: u32 = 2 * IDS;
+pub const MAX_LOADS: usize = 4;
 const TTL: u64 = 20;
+const SLOWEST_QUERY: Duration = Duration::from_millis(100);
+
+pub static PRICE_LOADS: Loads = Loads::new();
+pub static STOCK_LOADS: Loads = Loads::new();
 
 pub static DB: OnceLock<Db> = OnceLock::new();
 
 pub fn db() -> &'static Db {
     DB.get().unwrap()
+}
+
+/// Counts the bodies of one function that run at once.
+pub struct Loads {
+    running: AtomicU64,
+    peak: AtomicU64,
+}
+
+impl Loads {
+    const fn new() -> Self {
+        Self {
+            running: AtomicU64::new(0),
+            peak: AtomicU64::new(0),
+        }
+    }
+
+    pub async fn count<F: Future>(&self, body: F) -> F::Output {
+        struct Running<'a>(&'a AtomicU64);
+        impl Drop for Running<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, SeqCst);
+            }
+        }
+
+        let running = self.running.fetch_add(1, SeqCst) + 1;
+        let _running = Running(&self.running);
+        self.peak.fetch_max(running, SeqCst);
+        body.await
+    }
+
+    pub fn take_peak(&self) -> u64 {
+        self.peak.swap(0, SeqCst)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,6 +89,8 @@ impl Function {
     pub fn rows(self, id: u32) -> Vec<u32> {
         match self {
             Self::Price => vec![id],
+            Self::Rate => vec![RATE],
+            Self::Quote => vec![RATE, id],
             Self::Search => vec![IDS + id, IDS + next(id)],
             Self::Page => vec![id, IDS + next(id), IDS + id],
             Self::Front => [Self::Page.rows(id), Self::Search.rows(id), vec![IDS + id]].concat(),
@@ -63,7 +115,7 @@ pub fn next(id: u32) -> u32 {
 /// Reads first and waits afterwards, which gives a write time to race with the load.
 async fn query(rows: impl IntoIterator<Item = u32>) -> io::Result<Value> {
     let found: Vec<_> = rows.into_iter().map(|row| db().read(row)).collect();
-    sleep(Duration::from_secs_f64(0.1 * fastrand::f64().powi(10))).await;
+    sleep(SLOWEST_QUERY.mul_f64(fastrand::f64().powi(10))).await;
     match fastrand::u8(..50) {
         0 => Err(io::Error::other("the query failed")),
         _ => Ok(Value::of(found)),
@@ -76,14 +128,14 @@ fn blocking_query(row: u32) -> Value {
     Value::of([found])
 }
 
-#[cached(ttl = 5, jitter = 1, stale = 14, detach, tags = ["price:{id}"])]
+#[cached(ttl = 5, jitter = 1, stale = 14, detach, max_loads = MAX_LOADS, name = "price", tags = ["price:{id}"])]
 pub async fn price(id: u32) -> io::Result<Value> {
-    query([id]).await
+    PRICE_LOADS.count(query([id])).await
 }
 
-#[cached(ttl = TTL, timeout = "60ms", error_ttl = "100ms", max_loads = 4, tags = ["stock:{id}"])]
+#[cached(ttl = TTL, timeout = "60ms", error_ttl = "100ms", max_loads = MAX_LOADS, tags = ["stock:{id}"])]
 pub async fn stock(id: u32) -> io::Result<Value> {
-    query([IDS + id]).await
+    STOCK_LOADS.count(query([IDS + id])).await
 }
 
 #[cached(ttl = TTL, tiers = l2, tags = ["stock:{id}"])]
@@ -118,10 +170,9 @@ pub fn blocking(id: u32) -> Value {
 #[cached(ttl = TTL)]
 pub async fn search(id: u32) -> io::Result<Value> {
     let value = query(Function::Search.rows(id)).await?;
-    value
-        .rows
-        .iter()
-        .for_each(|found| tag(format!("listed:{}", found.row - IDS)));
+    for found in &value.rows {
+        tag(format!("listed:{}", found.row - IDS));
+    }
     Ok(value)
 }
 
@@ -138,4 +189,28 @@ pub async fn front(id: u32) -> io::Result<Value> {
     let (page, search, mut batch) = tokio::try_join!(page(id), search(id), batch(&ids))?;
     let parts = [page, search, batch.remove(&id).unwrap()];
     Ok(Value::of(parts.into_iter().flat_map(|part| part.rows)))
+}
+
+#[cached(ttl = TTL)]
+pub async fn rate() -> Value {
+    let found = db().read(RATE);
+    sleep(SLOWEST_QUERY).await;
+    Value::of([found])
+}
+
+#[cached(ttl = TTL)]
+pub async fn quote(id: u32) -> io::Result<Value> {
+    let parts = [rate().await, price(id).await?];
+    Ok(Value::of(parts.into_iter().flat_map(|part| part.rows)))
+}
+
+/// Each id is asked for once, so whatever it leaves behind adds up.
+#[cached(ttl = 1, tags = ["visitor:{id}"])]
+pub async fn visitor(id: u64) -> u64 {
+    id
+}
+
+#[cached(ttl = 1)]
+pub async fn greeting(id: u64) -> String {
+    format!("Hello, {}", visitor(id).await)
 }

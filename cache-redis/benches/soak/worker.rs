@@ -1,31 +1,41 @@
 //! One process of the service: readers and writers that record what they do.
 
 use std::{
-    future, io,
+    collections::BTreeMap,
+    fmt,
+    fs::File,
+    future, hint, io,
     path::PathBuf,
     process,
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    thread,
     time::Duration,
 };
 
 use cache_core::{Health, Instance, Stats, consistent, invalidate_tags, invalidates, refresh};
 use fastrand::Rng;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::join_all};
 use serde::{Deserialize, Serialize};
 use tokio::{
+    runtime::Handle,
     sync::Notify,
-    task::{block_in_place, spawn_blocking},
+    task::{JoinSet, block_in_place, spawn_blocking},
     time::{sleep, timeout},
 };
+use tracing_subscriber::fmt::format::Writer;
 
 use crate::{
-    check::MAX_LAG,
+    check::{LONGEST_CALL, MAX_LAG},
+    gauges::{Gauge, resident_mib},
     record::{Db, Event, Function, Mode, Read, Record, Version, now},
     shop::*,
 };
 
 const READERS: usize = 12;
-const HOT_IDS: u32 = 4;
+const MOST_LISTING_WRITES: usize = 8;
 /// Too small for all entries.
 const MEMORY_LIMIT: u64 = 500_000;
 
@@ -35,8 +45,10 @@ pub struct Settings {
     pub dir: PathBuf,
     pub process: usize,
     pub seed: u64,
-    /// Some writes are recorded as invalidated, and are not.
+    /// Some writes are recorded as invalidated, and are not. The other rules are broken too.
     pub is_sloppy: bool,
+    /// It also makes hundreds of writes a second that share a tag.
+    pub shares_a_target: bool,
 }
 
 struct Worker {
@@ -44,6 +56,21 @@ struct Worker {
     is_sloppy: bool,
     /// Odd from just after the cache is disabled until just before it is enabled.
     switches: AtomicU64,
+    /// The calls under way, by their number, each with the time at which it began.
+    calls: Mutex<BTreeMap<u64, (Function, Duration)>>,
+    next_call: AtomicU64,
+}
+
+/// Keeps a call among those under way.
+struct Call<'a> {
+    worker: &'a Worker,
+    number: u64,
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.worker.calls.lock().unwrap().remove(&self.number);
+    }
 }
 
 #[tokio::main(worker_threads = 2)]
@@ -53,6 +80,13 @@ pub async fn run(settings: Settings) {
         eprintln!("{panic}");
         process::exit(101);
     }));
+    // For whoever looks into a failure.
+    let log = File::create(settings.dir.join(format!("log-{}", settings.process))).unwrap();
+    let time: fn(&mut Writer<'_>) -> fmt::Result = |writer| write!(writer, "{:?}", now());
+    tracing_subscriber::fmt()
+        .with_timer(time)
+        .with_writer(log)
+        .init();
     let builder = cache_redis::Builder::new(&settings.url, "soak").max_lag(MAX_LAG);
     builder.install().await.unwrap();
     Instance::current().set_memory_limit(MEMORY_LIMIT);
@@ -60,6 +94,8 @@ pub async fn run(settings: Settings) {
         record: Record::create(&settings.dir, settings.process),
         is_sloppy: settings.is_sloppy,
         switches: 0.into(),
+        calls: Mutex::default(),
+        next_call: 0.into(),
     }));
     DB.get_or_init(|| Db(settings.dir));
 
@@ -73,8 +109,19 @@ pub async fn run(settings: Settings) {
     for _ in 0..5 {
         tokio::spawn(worker.keep_writing_slowly(rng.fork()));
     }
+    if settings.shares_a_target {
+        tokio::spawn(keep_writing_listing(rng.fork()));
+    }
+    if settings.is_sloppy {
+        tokio::spawn(worker.break_the_bounds());
+        tokio::spawn(worker.keep_reading_every_row());
+    }
+    tokio::spawn(worker.keep_changing_rate());
+    tokio::spawn(worker.keep_crowding(rng.fork()));
+    tokio::spawn(keep_greeting(rng.fork()));
     tokio::spawn(worker.keep_switching(rng.fork()));
-    tokio::spawn(worker.keep_counting());
+    let runtime = Handle::current();
+    thread::spawn(move || worker.keep_measuring(&runtime));
     // The input ends if the parent dies.
     _ = spawn_blocking(|| io::stdin().read_line(&mut String::new())).await;
     process::exit(0);
@@ -90,14 +137,87 @@ fn millis(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
+async fn keep_greeting(mut rng: Rng) {
+    loop {
+        greeting(rng.u64(..)).await;
+        sleep(millis(50)).await;
+    }
+}
+
+/// Over a distant link, one of these invalidations is always under way.
+async fn keep_writing_listing(mut rng: Rng) {
+    #[invalidates(keys = [visitor(id)], tags = ["listing"])]
+    async fn write(id: u64, has_failed: bool) -> Result<(), ()> {
+        if has_failed { Err(()) } else { Ok(()) }
+    }
+
+    let mut writes = JoinSet::new();
+    loop {
+        if writes.len() == MOST_LISTING_WRITES {
+            writes.join_next().await;
+        }
+        writes.spawn(write(rng.u64(..), rng.u8(..10) == 0));
+        sleep(millis(1)).await;
+    }
+}
+
 impl Worker {
+    fn begin_call(&self, function: Function) -> Call<'_> {
+        let number = self.next_call.fetch_add(1, SeqCst);
+        self.calls.lock().unwrap().insert(number, (function, now()));
+        Call {
+            worker: self,
+            number,
+        }
+    }
+
+    /// Makes a call that never returns, runs bodies past their limit, and leaks memory.
+    async fn break_the_bounds(&self) {
+        sleep(millis(4000)).await;
+        let _call = self.begin_call(Function::Price);
+        join_all((0..=MAX_LOADS).map(|_| PRICE_LOADS.count(sleep(millis(10))))).await;
+        let _leak = hint::black_box(vec![1_u8; (Gauge::ProcessMib.bound() as usize + 8) << 20]);
+        future::pending().await
+    }
+
+    /// So that a short run notices a cold row's lost invalidation, however few other reads it makes.
+    async fn keep_reading_every_row(&self) {
+        loop {
+            let read = |id| self.read(Function::Remote, id, Mode::Ordinary);
+            join_all((0..IDS).map(read)).await;
+            sleep(millis(1000)).await;
+        }
+    }
+
+    /// Many cold pages at once, whose inner calls have to keep to `max_loads`.
+    async fn keep_crowding(&self, mut rng: Rng) {
+        loop {
+            sleep(millis(rng.u64(2000..6000))).await;
+            let first = rng.u32(..IDS - 30);
+            let read = |id| self.read(Function::Page, id, Mode::Ordinary);
+            join_all((first..first + 30).map(read)).await;
+        }
+    }
+
+    /// All workers together change it about 25 times a second.
+    async fn keep_changing_rate(&'static self) {
+        loop {
+            let writes = vec![self.commit(RATE, false)];
+            for write in self.send(writes, rate_cache().invalidate(&())).await {
+                self.ended(write);
+            }
+            sleep(millis(110)).await;
+        }
+    }
+
     async fn keep_reading(&self, mut rng: Rng) {
         use Function::*;
-        const ALL: [Function; 10] = [
-            Price, Stock, Remote, Soft, Batch, Label, Blocking, Search, Page, Front,
+        const ALL: [Function; 12] = [
+            Price, Stock, Remote, Soft, Batch, Label, Blocking, Search, Page, Front, Rate, Quote,
         ];
         loop {
-            let (function, id) = (rng.choice(ALL).unwrap(), pick(&mut rng));
+            let function = rng.choice(ALL).unwrap();
+            let id = pick(&mut rng);
             match rng.u8(..100) {
                 0..10 => self.read(function, id, Mode::Consistent).await,
                 10..15 => {
@@ -126,9 +246,13 @@ impl Worker {
                 Function::Search => search(id).await,
                 Function::Page => page(id).await,
                 Function::Front => front(id).await,
+                Function::Rate => Ok(rate().await),
+                Function::Quote => quote(id).await,
             }
         };
-        let (switches, began) = (self.switches.load(SeqCst), now());
+        let _call = self.begin_call(function);
+        let switches = self.switches.load(SeqCst);
+        let began = now();
         let result = match mode {
             Mode::Ordinary => call.await,
             Mode::Consistent => consistent(call).await,
@@ -161,7 +285,8 @@ impl Worker {
 
     async fn keep_writing(&'static self, mut rng: Rng) {
         loop {
-            let (id, other) = (pick(&mut rng), pick(&mut rng));
+            let id = pick(&mut rng);
+            let other = pick(&mut rng);
             let pause = millis(rng.u64(..10));
             let commit = |row| self.commit(row, false);
             let writes = match rng.u16(..1000) {
@@ -214,7 +339,9 @@ impl Worker {
                     continue;
                 }
             };
-            writes.into_iter().for_each(|write| self.ended(write));
+            for write in writes {
+                self.ended(write);
+            }
             sleep(millis(rng.u64(..300))).await;
         }
     }
@@ -222,7 +349,8 @@ impl Worker {
     /// These are under way whenever the process is killed.
     async fn keep_writing_slowly(&'static self, mut rng: Rng) {
         loop {
-            let (id, pause) = (rng.u32(HOT_IDS..IDS), millis(rng.u64(500..4000)));
+            let id = rng.u32(HOT_IDS..IDS);
+            let pause = millis(rng.u64(500..4000));
             let write = match rng.u8(..5) {
                 _ if self.is_sloppy => self.update(IDS + id, pause).await,
                 0..2 => self.set_price(id, pause).await,
@@ -244,9 +372,32 @@ impl Worker {
         }
     }
 
-    async fn keep_counting(&self) {
+    /// It has a thread of its own, so it goes on if the runtime's threads are all stuck.
+    fn keep_measuring(&self, runtime: &Handle) {
+        let resident_at_first = resident_mib();
         loop {
-            sleep(millis(500)).await;
+            thread::sleep(millis(500));
+            let calls = self.calls.lock().unwrap();
+            for &(function, began) in calls.values() {
+                let time = began..now();
+                if time.end - time.start > LONGEST_CALL {
+                    self.record.add(Event::Waiting { function, time });
+                }
+            }
+            drop(calls);
+
+            let runtimes = [runtime, cache_core::l2::background()];
+            let tasks = runtimes.map(|runtime| runtime.metrics().num_alive_tasks() as u64);
+            self.record.add(Event::Measured(vec![
+                (Gauge::Loads, PRICE_LOADS.take_peak()),
+                (Gauge::Loads, STOCK_LOADS.take_peak()),
+                (Gauge::Tasks, tasks.iter().sum()),
+                (
+                    Gauge::ProcessMib,
+                    resident_mib().saturating_sub(resident_at_first),
+                ),
+            ]));
+
             let report = Instance::current().report();
             let total = |name: &str, count: fn(&Stats) -> u64| {
                 (name.into(), report.iter().map(count).sum())
@@ -293,7 +444,8 @@ impl Worker {
             Err(io::Error::other("the connection was lost"))
         }
 
-        let (began, in_body) = (now(), Notify::new());
+        let began = now();
+        let in_body = Notify::new();
         tokio::select! {
             _ = give_up(id, is_cancelled, &in_body) => {}
             () = in_body.notified() => {}
