@@ -165,6 +165,28 @@ async fn what_a_repaired_move_brings_back_stays_invalid() {
     }
 }
 
+#[tokio::test]
+async fn a_repair_is_noticed_at_once_though_the_logs_shard_took_no_part() {
+    let (cluster, db) = (Cluster::start(), Db::default());
+    let app = App::start(patient(&cluster.url()), &db).await;
+    let source = other_node(&cluster, LOG);
+    let is_on_source = |id: &u64| cluster.owner(&entry(Tiers::L2, *id)) == source;
+    let id = (0..).find(is_on_source).unwrap();
+    let key = entry(Tiers::L2, id);
+    // The repair gives the slot to the node that has most of its keys.
+    for neighbour in ["a", "b"] {
+        cluster.nodes[source].run(&["SET", &format!("{key}:{neighbour}"), ""]);
+    }
+    app.warm(Tiers::L2, id).await;
+    let write = async {
+        db.update(id);
+        app.invalidate(Tiers::L2, By::Key, id).await.unwrap();
+    };
+    while_out_of_reach(&cluster, &[&key], write).await;
+    assert_eq!(cluster.owner(&key), source);
+    assert_eq!(app.get(Tiers::L2, id).await, 1);
+}
+
 #[cached(ttl = 600, skip(app), name = "outer", tiers = l2)]
 async fn outer(app: &App, id: u64) -> u64 {
     app.get(Tiers::L1, id).await
