@@ -35,8 +35,8 @@ impl Gauge {
             // A full history of invalidations takes about a quarter of this.
             Self::ProcessMib => 48,
             Self::Tasks => 2000,
-            // The writes of a second or two, since intents are cleared twice a second.
-            Self::Intents => 2000,
+            // Up to 250 for the writes of the last half second, and up to 200 for repeats.
+            Self::Intents => 700,
             Self::IntentsLeft | Self::LastingKeys => 0,
             Self::Keys => 20_000,
             // About 100,000, since far fewer come in 10 s.
