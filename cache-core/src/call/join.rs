@@ -72,7 +72,7 @@ pub(super) fn join(party: &Party, waiter: &mut Waiter, now: Time) -> Option<Lead
 fn lead(waiter: &mut Waiter, mut lead: Lead) -> Lead {
     waiter.count_as(Outcome::Miss);
     waiter.state = State::Waiting(lead.flight.clone(), Role::Leader);
-    lead.old = waiter.old.clone();
+    lead.old = waiter.old.clone().map(Box::new);
     lead.attempt = waiter.attempt.take();
     lead.tries = waiter.tries;
     lead

@@ -95,7 +95,7 @@ impl Fetch {
         };
         let mut lead = cache.lead(&mut lock, purpose, location, rivals);
         drop(lock);
-        lead.old = Some(served);
+        lead.old = Some(Box::new(served));
         lead.attempt = attempt;
         self.add(cache, lead);
     }
@@ -354,7 +354,7 @@ fn accept(cache: &AnyCache, lead: &mut Lead, entry: Entry) -> bool {
     let judged = freshness::judge(cache, hash, &entry.life, Status::Usable, attempt, now);
     let Some(freshness) = judged else {
         flight.set_old(entry.clone());
-        lead.old = Some(entry);
+        lead.old = Some(Box::new(entry));
         return false;
     };
     if freshness == Freshness::Fresh && attempt.take().is_some() {

@@ -43,8 +43,8 @@ pub(super) enum Step {
 /// Dropping it ends the flight, so cancellation and panic need nothing more.
 pub(crate) struct Lead {
     pub flight: Arc<Flight>,
-    /// The value that the load will replace.
-    pub old: Option<Entry>,
+    /// The value that the load will replace. Boxed, since most leads have none and each is moved often.
+    pub old: Option<Box<Entry>>,
     /// Its caller is the one who may try a failing origin again.
     pub attempt: Option<Attempt>,
     pub tries: Tries,

@@ -270,3 +270,57 @@ async fn an_old_value_from_l2_stands_in_for_a_call_that_times_out_in_the_queue()
         tokio::join!(biased; cache.get_or_refresh(&1, slow), cache.get_or_refresh(&0, slow));
     assert_eq!(queued, Ok(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_does_not_wait_for_a_refresh_while_l2_has_a_stale_value() {
+    let _entered = join(&Store::new(1)).await.0.enter();
+    let builder = Builder::new("f", SECOND).fallible().l1_ttl(millis(100));
+    let cache: Cache<u8, Output> = builder.stale(60 * SECOND).build().unwrap();
+    assert_eq!(cache.get_or_load(&0, || async { Ok(1) }).await, Ok(1));
+    sleep(2 * SECOND).await;
+
+    let slow = || after(9 * SECOND, Ok(2));
+    assert_eq!(cache.get_or_refresh(&0, slow).await, Ok(1));
+    sleep(SECOND).await;
+    assert_eq!(cache.get_or_refresh(&0, slow).await, Ok(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_returns_before_its_load_began_leaves_a_refresh() {
+    let (instance, link) = join(&Store::new(1)).await;
+    let _entered = instance.enter();
+    let builder = Builder::new("f", 9 * SECOND).fallible();
+    let builder = builder.stale_if_error(60 * SECOND).soft_timeout(millis(20));
+    let cache: Cache<u8, Output> = builder.build().unwrap();
+    assert_eq!(cache.get_or_load(&0, || async { Ok(1) }).await, Ok(1));
+    sleep(10 * SECOND).await;
+
+    make_late(&link, Request::Read, 100);
+    assert_eq!(cache.get_or_refresh(&0, || async { Ok(2) }).await, Ok(1));
+    sleep(SECOND).await;
+    assert_eq!(cache.peek(&0), Some(Ok(2)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_shares_an_invalidated_load_that_began_after_it() {
+    let _entered = Instance::for_test().enter();
+    let cache: Cache<u8, Output> = Builder::new("f", 60 * SECOND).fallible().build().unwrap();
+    let call = |value| cache.get_or_load(&0, move || after(SECOND, Ok(value)));
+    let woken_late = async {
+        let mut waiting = Box::pin(call(4));
+        assert_eq!((&mut waiting).now_or_never(), None);
+        sleep(millis(1500)).await;
+        cache.invalidate(&0).await.unwrap();
+        waiting.await
+    };
+    let (.., third, fourth) = tokio::join!(
+        biased;
+        call(1),
+        cache.invalidate(&0),
+        call(2),
+        cache.invalidate(&0),
+        call(3),
+        woken_late,
+    );
+    assert_eq!((third, fourth), (Ok(3), Ok(3)));
+}

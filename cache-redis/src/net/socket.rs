@@ -4,7 +4,9 @@
 //! all that has arrived was read before it calls the server silent.
 
 use std::{
+    collections::VecDeque,
     future::poll_fn,
+    mem,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -14,9 +16,8 @@ use std::{
 };
 
 use futures_util::{
-    FutureExt, StreamExt,
+    FutureExt,
     future::{BoxFuture, Fuse},
-    stream::FuturesOrdered,
     task::AtomicWaker,
 };
 use parking_lot::Mutex;
@@ -45,7 +46,9 @@ pub struct Socket {
     connection: MultiplexedConnection,
     driver: Fuse<BoxFuture<'static, ()>>,
     /// One for each command that was sent and is not answered.
-    owed: FuturesOrdered<BoxFuture<'static, RedisResult<Value>>>,
+    owed: VecDeque<BoxFuture<'static, RedisResult<Value>>>,
+    /// How many of the last of those the driver has yet to get.
+    unsent: usize,
     /// When the socket last stopped being idle. `None` until that command was written.
     asked_at: Option<Instant>,
     progress: Arc<Mutex<Progress>>,
@@ -70,10 +73,11 @@ impl Socket {
             Ok((connection, driver)) => Ok(Self {
                 connection,
                 driver: driver.boxed().fuse(),
-                owed: FuturesOrdered::new(),
+                owed: VecDeque::new(),
+                unsent: 0,
                 asked_at: None,
                 progress,
-                wakeups: Arc::default(),
+                wakeups: Wakeups::new(),
             }),
             Err(error) => {
                 let seen = progress.lock().fault.take();
@@ -90,6 +94,7 @@ impl Socket {
         let mut connection = self.connection.clone();
         let reply = async move { connection.send_packed_command(&command).await };
         self.owed.push_back(reply.boxed());
+        self.unsent += 1;
     }
 
     /// Waits for a reply, and adds all that have come, in the order of their commands. If the
@@ -102,12 +107,14 @@ impl Socket {
 
     fn poll(&mut self, cx: &Context<'_>, replies: &mut Vec<Value>) -> Poll<Result<(), Fault>> {
         let known = replies.len();
-        let waker = Waker::from(Arc::clone(&self.wakeups));
-        loop {
-            self.wakeups.hold_back();
-            self.step(&mut Context::from_waker(&waker), replies)?;
-            if !self.wakeups.pass_on_to(cx.waker()) {
-                break;
+        self.wakeups.hold_back();
+        self.hand_over()?;
+        while self.wakeups.take_or_pass_on_to(cx.waker()) {
+            let waker = Waker::from(Arc::clone(&self.wakeups));
+            let driven = self.driver.poll_unpin(&mut Context::from_waker(&waker));
+            self.take_replies(replies)?;
+            if driven.is_ready() {
+                return Poll::Ready(Err(self.cause_or(Fault::closed())));
             }
         }
         self.asked_at.get_or_insert_with(Instant::now);
@@ -117,22 +124,21 @@ impl Socket {
         Poll::Pending
     }
 
-    /// Hands new commands to the driver, lets it write and read, and takes the replies.
-    fn step(&mut self, cx: &mut Context<'_>, replies: &mut Vec<Value>) -> Result<(), Fault> {
-        self.take_replies(cx, replies)?;
-        if self.driver.poll_unpin(cx).is_pending() {
-            return Ok(());
+    /// A command reaches the driver when its future is first polled.
+    fn hand_over(&mut self) -> Result<(), Fault> {
+        let first = self.owed.len() - mem::take(&mut self.unsent);
+        let mut new = self.owed.range_mut(first..);
+        // No reply can come before the driver has run, so one that is ready has failed.
+        if new.any(|reply| reply.now_or_never().is_some()) {
+            return Err(self.cause_or(Fault::closed()));
         }
-        self.take_replies(cx, replies)?;
-        Err(self.cause_or(Fault::closed()))
+        Ok(())
     }
 
-    fn take_replies(
-        &mut self,
-        cx: &mut Context<'_>,
-        replies: &mut Vec<Value>,
-    ) -> Result<(), Fault> {
-        while let Poll::Ready(Some(reply)) = self.owed.poll_next_unpin(cx) {
+    /// Only the driver brings replies, so they need no waker.
+    fn take_replies(&mut self, replies: &mut Vec<Value>) -> Result<(), Fault> {
+        while let Some(reply) = self.owed.front_mut().and_then(FutureExt::now_or_never) {
+            self.owed.pop_front();
             match reply {
                 Ok(reply) => replies.push(reply),
                 Err(error) => return Err(self.cause_or(Fault::of_connection(&error))),
@@ -183,26 +189,36 @@ impl Socket {
     }
 }
 
-/// The waker of the driver and of the replies, which wake each other. If those wake-ups reached the
-/// task while it runs, tokio would put it behind all others and rouse another thread, twice in each
-/// round trip. So they are held back, and the socket polls again at once.
-#[derive(Default)]
+/// The driver's waker. A poll of the driver is costly, so there is one only after a wake-up.
+///
+/// The socket itself wakes the driver with each command. If that reached the task while it runs,
+/// tokio would put it behind all others and rouse another thread. So it is held back.
 struct Wakeups {
     task: AtomicWaker,
     has_come: AtomicBool,
 }
 
 impl Wakeups {
-    fn hold_back(&self) {
-        self.task.take();
-        self.has_come.store(false, SeqCst);
+    fn new() -> Arc<Self> {
+        Arc::new(Self {
+            task: AtomicWaker::new(),
+            has_come: AtomicBool::new(true),
+        })
     }
 
-    /// Returns whether one came while they were held back.
-    fn pass_on_to(&self, task: &Waker) -> bool {
+    fn hold_back(&self) {
+        self.task.take();
+    }
+
+    /// Returns whether one has come. If not, the next one wakes `task`.
+    fn take_or_pass_on_to(&self, task: &Waker) -> bool {
         // In this order, another thread's wake-up either finds the task or is seen here.
         self.task.register(task);
-        self.has_come.load(SeqCst)
+        let has_come = self.has_come.swap(false, SeqCst);
+        if has_come {
+            self.hold_back();
+        }
+        has_come
     }
 }
 
