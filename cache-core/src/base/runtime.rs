@@ -15,7 +15,9 @@ use std::{
     cell::Cell,
     future,
     panic::{AssertUnwindSafe, catch_unwind},
+    pin::Pin,
     sync::{Arc, LazyLock, mpsc},
+    task::{Context, Poll},
     thread,
     time::Duration,
 };
@@ -133,13 +135,25 @@ pub fn block_on<F: Future>(future: F) -> F::Output {
 }
 
 /// Has `future` take its timers and tasks from the [`current`] runtime.
-pub(crate) async fn on_current<F: Future>(future: F) -> F::Output {
-    let mut future = std::pin::pin!(future);
-    let poll = |context: &mut std::task::Context<'_>| {
+pub(crate) fn on_current<F: Future>(future: F) -> OnCurrent<F> {
+    OnCurrent { future }
+}
+
+pin_project_lite::pin_project! {
+    /// Written by hand, since an `async fn` would have room for its future twice.
+    pub(crate) struct OnCurrent<F> {
+        #[pin]
+        future: F,
+    }
+}
+
+impl<F: Future> Future for OnCurrent<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let _entered = is_blocking().then(|| background().enter());
-        future.as_mut().poll(context)
-    };
-    future::poll_fn(poll).await
+        self.project().future.poll(context)
+    }
 }
 
 pub(crate) fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) {

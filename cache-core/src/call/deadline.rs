@@ -38,8 +38,8 @@ impl Deadlines {
         }
     }
 
-    /// Polls `work` until it ends or a deadline comes.
-    pub async fn limit<F: Future>(
+    /// Polls `work` until it ends or a deadline comes. Pin it first, or there is room for it twice.
+    pub async fn limit<F: Future + Unpin>(
         self,
         party: &Party,
         waiters: &[Waiter],

@@ -7,6 +7,7 @@
 use std::{
     any::Any,
     mem,
+    pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     thread,
 };
@@ -275,7 +276,7 @@ impl Read {
             return;
         };
         let follower = &cache.invalidator.follower;
-        let heard = follower.catch_up(parent.began, client, &mut self.budget);
+        let heard = Box::pin(follower.catch_up(parent.began, client, &mut self.budget));
         match self
             .deadlines
             .limit(&self.party, &self.waiters, heard)
@@ -288,7 +289,7 @@ impl Read {
     }
 
     async fn look(&mut self) {
-        let found = look_in_l2(&self.party, &self.waiters, &mut self.budget);
+        let found = Box::pin(look_in_l2(&self.party, &self.waiters, &mut self.budget));
         let found = self
             .deadlines
             .limit(&self.party, &self.waiters, found)
@@ -324,7 +325,10 @@ impl Read {
                 load = fetch.prepare(&party.cache, &party.caller, &mut self.budget) => load,
             }
         };
-        match self.deadlines.limit(party, &self.waiters, prepared).await {
+        let limited = (self.deadlines)
+            .limit(party, &self.waiters, pin!(prepared))
+            .await;
+        match limited {
             Ok(Some(load)) => self.work = Work::Load(load, None),
             Ok(None) => {}
             Err(due) => self.meet(due),
@@ -361,7 +365,10 @@ impl Read {
                 }
             }
         };
-        if let Err(due) = self.deadlines.limit(party, &self.waiters, waited).await {
+        let limited = (self.deadlines)
+            .limit(party, &self.waiters, pin!(waited))
+            .await;
+        if let Err(due) = limited {
             self.meet(due);
         }
     }
