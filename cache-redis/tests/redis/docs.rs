@@ -2,7 +2,7 @@
 
 use std::{process::Command, time::Duration};
 
-use cache_core::{cached, l2::Take};
+use cache_core::{cached, consistent, l2::Take};
 use cache_redis::Builder;
 use testkit::{Cluster, Server, conformance, eventually};
 
@@ -36,7 +36,8 @@ async fn redis_cli_invalidates(server: &Server, prepare: impl Fn()) {
         "{output:?}"
     );
 
-    assert_eq!(get(&b, 5).await, 1);
+    // In a Cluster, any other read may lag by the time that the log takes to arrive.
+    assert_eq!(b.instance.scope(consistent(profile(&db, 5))).await, 1);
     eventually("L1 has dropped it", async || get(&a, 5).await == 1).await;
     get(&a, 6).await;
     assert_eq!(db.loads(6), 1);
