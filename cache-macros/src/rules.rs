@@ -78,7 +78,7 @@ fn without_effect<'a>(given: &dyn Fn(&str) -> Given<'a>) -> Option<(&'static str
             "unless it is shorter than `timeout`",
         ),
         (
-            is_off("batch"),
+            given("batch") == Given::No,
             &["window"],
             "without `batch`, whose calls it merges",
         ),
@@ -95,7 +95,14 @@ fn out_of_range<'a>(given: &dyn Fn(&str) -> Given<'a>) -> Option<(&'static str, 
         Given::Number(number) => Some(number),
         _ => None,
     };
-    let positive = ["capacity", "max_loads", "takeover_after", "timeout"].map(|option| {
+    let positive = [
+        "capacity",
+        "max_loads",
+        "batch",
+        "takeover_after",
+        "timeout",
+    ]
+    .map(|option| {
         let is_broken = number(option).is_some_and(|number| number <= 0.0);
         (is_broken, option, "must be above zero")
     });

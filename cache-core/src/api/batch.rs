@@ -14,6 +14,7 @@ impl<K: Key, R: 'static> Cache<K, R> {
     ///
     /// `load` gets the keys that nobody has or is loading. It may run more than once, or not at
     /// all. Under [`window`](crate::Builder::window) it also gets other calls' keys.
+    /// [`batch`](crate::Builder::batch) caps how many it gets at once.
     ///
     /// ```
     /// # use std::{collections::HashMap, time::Duration};

@@ -1,6 +1,6 @@
 //! Describes a cache. The macro's expansion goes through here too.
 
-use std::{any::type_name, fmt, marker::PhantomData, sync::Arc, time::Duration};
+use std::{any::type_name, fmt, io, marker::PhantomData, sync::Arc, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -12,7 +12,7 @@ use crate::{
     config::{
         Draft,
         shape::{Fallible, Optional, Plain, Shape, value_in},
-        sharing::{self, HasCauses, Share},
+        sharing::{self, HasCauses, MakeError, Share},
     },
 };
 
@@ -85,10 +85,8 @@ impl<K: Key, S: Shape, E: Clone + Send + 'static> Builder<K, Fallible<S, E>> {
 impl<K: Key, S: Shape, E: From<Error> + 'static> Builder<K, Fallible<S, E>> {
     /// The longest that a call waits. It then fails with an [`Error`] that
     /// [`is_timeout`](Error::is_timeout).
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.draft.give("timeout").config.options.timeout = Some(timeout);
-        self.draft.config.make_error = Some(sharing::make_error::<E>);
-        self
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.time_out(timeout, sharing::make_error::<E>)
     }
 
     /// Like [`error_ttl`](Self::error_ttl), for an error that is not `Clone`, such as
@@ -97,7 +95,28 @@ impl<K: Key, S: Shape, E: From<Error> + 'static> Builder<K, Fallible<S, E>> {
     where
         E: HasCauses<Form>,
     {
-        self.keep_errors(ttl, |error| sharing::by_message(error, E::to_error))
+        self.keep_errors(ttl, |error| {
+            sharing::by_message(error, E::to_error, sharing::make_error::<E>)
+        })
+    }
+}
+
+impl<K: Key, S: Shape, E: From<io::Error> + 'static> Builder<K, Fallible<S, E>> {
+    /// Like [`timeout`](Self::timeout), for an error that is only `From<std::io::Error>`, such as
+    /// `sqlx::Error`. That error has the kind [`TimedOut`](io::ErrorKind::TimedOut).
+    pub fn timeout_via_io(self, timeout: Duration) -> Self {
+        self.time_out(timeout, sharing::make_error_via_io::<E>)
+    }
+
+    /// Like [`error_ttl_by_message`](Self::error_ttl_by_message), for an error that is only
+    /// `From<std::io::Error>`.
+    pub fn error_ttl_via_io<Form>(self, ttl: Duration) -> Self
+    where
+        E: HasCauses<Form>,
+    {
+        self.keep_errors(ttl, |error| {
+            sharing::by_message(error, E::to_error, sharing::make_error_via_io::<E>)
+        })
     }
 }
 
@@ -129,6 +148,8 @@ impl<K: Key, S: Shape> Builder<K, S> {
         capacity: u64;
         /// The most loads at once on this instance.
         max_loads: usize;
+        /// The most keys that [`Cache::get_or_load_many`] gives to one load.
+        batch: usize;
         /// The age at which a load gives up its key and its permit.
         takeover_after: Duration;
         /// If an old value may stand in and the load takes this long, returns the old value. The
@@ -281,6 +302,12 @@ impl<K: Key, S: Shape> Builder<K, S> {
         S::Stored: Serialize,
     {
         self.draft.config.sizing = const { Sizing::serialized::<S::Stored>() };
+        self
+    }
+
+    pub(crate) fn time_out(mut self, timeout: Duration, make_error: MakeError) -> Self {
+        self.draft.give("timeout").config.options.timeout = Some(timeout);
+        self.draft.config.make_error = Some(make_error);
         self
     }
 

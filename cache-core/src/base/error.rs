@@ -1,7 +1,7 @@
 use std::{fmt, io, sync::Arc};
 
 /// Why an operation failed. A read fails only with the function's own error, which the options
-/// `timeout` and `error_ttl` make `From` this one.
+/// `timeout` and `error_ttl` make `From` this one, or else from an [`io::Error`] that holds it.
 ///
 /// The message never holds a password, a key or a value, except that `error_ttl` copies the message
 /// of the function's own error. A write-behind sink's error is only given as the

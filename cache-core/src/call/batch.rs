@@ -21,7 +21,7 @@ use crate::{
     },
     config::{shape::Shape, sharing::Share},
     context::{self, Context},
-    load::{AnyCache, Failed, KeyCheck, MOST_IDS, MakeBody, Output, Values},
+    load::{AnyCache, Failed, KeyCheck, MakeBody, Output, Values},
     stats::Outcome,
 };
 
@@ -50,7 +50,8 @@ impl Unread {
         if self.waiters.len() == 0 {
             return None;
         }
-        let chunk = self.waiters.by_ref().take(MOST_IDS);
+        let most_ids = self.cache.config.options.most_ids();
+        let chunk = self.waiters.by_ref().take(most_ids);
         let mut read = Read::new(&self.cache, &self.context, self.deadlines, chunk);
         let caller = &mut read.party.caller;
         caller.keys = read.waiters.iter().map(|waiter| waiter.key.hash).collect();

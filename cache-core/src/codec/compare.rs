@@ -8,7 +8,11 @@ use std::{
     fmt::{self, Debug},
 };
 
-use super::debug_text::{self, Leniency};
+use super::{
+    debug_text::{self, Leniency},
+    format::Refusal,
+    masks::has_mask,
+};
 use crate::base::value::{AnyValue, view_any};
 
 pub type Equal = fn(&dyn Any, &dyn Any) -> bool;
@@ -73,19 +77,28 @@ impl Print {
     }
 
     /// `None` if the text says nothing about the value.
-    fn shows_same(&self, value: &dyn Any, copy: &dyn Any, leniency: Leniency) -> Option<bool> {
+    fn compare(
+        &self,
+        value: &dyn Any,
+        copy: &dyn Any,
+        leniency: Leniency,
+        is_masked: &dyn Fn(&str) -> bool,
+    ) -> Option<Result<(), Refusal>> {
         let text = |value: &dyn Any, of_clone, max_length| {
             debug_text::print(max_length, &|out| (self.write)(value, of_clone, out))
         };
         // A clone has no spare capacity, and a clone is what a hit returns.
         for of_clones in [false, true] {
             let copied = text(copy, of_clones, usize::MAX)?;
+            if is_masked(&copied) {
+                return Some(Err(Refusal::Masked));
+            }
             // A field that is not serialized may hold much, or a cycle.
             let Some(original) = text(value, of_clones, 2 * copied.len() + 4096) else {
-                return Some(false);
+                return Some(Err(Refusal::Lossy));
             };
             if debug_text::is_same(&original, &copied, leniency) {
-                return Some(true);
+                return Some(Ok(()));
             }
             // The text changes by itself if it shows, say, the time that a token has left.
             let again = text(copy, of_clones, usize::MAX)?;
@@ -93,7 +106,7 @@ impl Print {
                 return None;
             }
         }
-        Some(false)
+        Some(Err(Refusal::Lossy))
     }
 }
 
@@ -103,27 +116,33 @@ impl Comparison {
         print: None,
     };
 
-    /// `decode` makes a new copy of `stored` each time. `None` if it can't.
-    pub(super) fn is_same(
+    /// `decode` makes a new copy of `stored` from `encoded` each time. `None` if it can't.
+    pub(super) fn check(
         &self,
         stored: &dyn Any,
         value_in: ValueIn,
+        encoded: &[u8],
         decode: &dyn Fn() -> Option<AnyValue>,
-    ) -> Option<bool> {
+    ) -> Option<Result<(), Refusal>> {
         let copy = decode()?;
         let Some(value) = value_in(stored) else {
-            return Some(true);
+            return Some(Ok(()));
         };
         let copy = value_in(&*copy)?;
-        let (leniency, otherwise) = match self.equal {
+        let (leniency, passes_unshown) = match self.equal {
             None => (Leniency::Strict, true),
             Some(equal) if equal(value, copy) => (Leniency::KnownEqual, true),
-            Some(equal) if equal(copy, value_in(&*decode()?)?) => return Some(false),
+            Some(equal) if equal(copy, value_in(&*decode()?)?) => return Some(Err(Refusal::Lossy)),
             // Not even two copies are equal: they hold a NaN, or `==` compares their identity.
             Some(equal) => (Leniency::Strict, !equal(value, value)),
         };
         let print = self.print.filter(|print| !print.is_of_standard_type());
-        let shown = print.and_then(|print| print.shows_same(value, copy, leniency));
-        Some(shown.unwrap_or(otherwise))
+        // Without `==`, nothing sees what is behind a mask.
+        let is_masked = |text: &str| self.equal.is_none() && has_mask(text, encoded);
+        match print.and_then(|print| print.compare(value, copy, leniency, &is_masked)) {
+            Some(shown) => Some(shown),
+            None if passes_unshown => Some(Ok(())),
+            None => Some(Err(Refusal::Lossy)),
+        }
     }
 }

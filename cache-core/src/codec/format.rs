@@ -30,6 +30,7 @@ pub(super) enum Format {
 pub(crate) enum Refusal {
     TooLarge,
     Lossy,
+    Masked,
 }
 
 impl fmt::Display for Refusal {
@@ -37,6 +38,10 @@ impl fmt::Display for Refusal {
         f.write_str(match self {
             Self::TooLarge => "the encoded value is above the size limit",
             Self::Lossy => "the value does not come back from the codec as it went in",
+            Self::Masked => {
+                "its `Debug` masks a part of it and it has no `PartialEq`, so nothing shows \
+                 whether it comes back whole; implement `PartialEq`, or write `tiers = l1`"
+            }
         })
     }
 }

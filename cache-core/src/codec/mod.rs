@@ -11,6 +11,7 @@ mod format;
 mod guard;
 pub(crate) mod journal;
 pub(crate) mod json;
+mod masks;
 mod reader;
 mod size;
 #[cfg(test)]

@@ -117,14 +117,9 @@ impl ValueCodec {
     }
 
     fn check(&self, value: &dyn Any, plain: &[u8]) -> Result<(), Refusal> {
-        let is_same = without_panic(|| {
-            self.comparison
-                .is_same(value, self.value_in, &|| self.read(plain))
-        });
-        if is_same != Some(true) {
-            return Err(Refusal::Lossy);
-        }
-        Ok(())
+        let decode = || self.read(plain);
+        let checked = without_panic(|| self.comparison.check(value, self.value_in, plain, &decode));
+        checked.unwrap_or(Err(Refusal::Lossy))
     }
 }
 

@@ -56,7 +56,11 @@ impl Config {
         let cache = &*self.names.label;
         tracing::error!(cache, "this function is not cached: {fault}");
         Self {
-            options: Options::new(Duration::ZERO),
+            // The origin takes no more ids from a function that is not cached.
+            options: Options {
+                batch: self.options.batch,
+                ..Options::new(Duration::ZERO)
+            },
             is_broken: true,
             weigh: None,
             serde: None,

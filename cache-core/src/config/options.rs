@@ -5,6 +5,9 @@ use std::time::Duration;
 use super::life::{CENTURY, Life};
 use crate::base::{clock::Time, random::Random, runtime::backoff};
 
+/// The most ids in one load or one request to L2.
+const MOST_IDS: usize = 1000;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub ttl: Duration,
@@ -21,6 +24,7 @@ pub(crate) struct Options {
     pub takeover_after: Duration,
     pub audit: f64,
     pub batched: bool,
+    pub batch: Option<usize>,
     pub timeout: Option<Duration>,
     pub soft_timeout: Option<Duration>,
     pub detach: bool,
@@ -45,6 +49,7 @@ impl Options {
             takeover_after: Duration::from_secs(30),
             audit: 0.0,
             batched: false,
+            batch: None,
             timeout: None,
             soft_timeout: None,
             detach: false,
@@ -158,6 +163,14 @@ impl Options {
         // The first half of a value's life is left alone, however hot the key.
         let half = life.fresh_until.since(life.loaded_at) / 2;
         now + lead.min(half) >= life.fresh_until
+    }
+
+    /// The most ids that one run of the body gets. A cap of zero was refused, and is no cap.
+    pub fn most_ids(&self) -> usize {
+        match self.batch {
+            None | Some(0) => MOST_IDS,
+            Some(most) => most.min(MOST_IDS),
+        }
     }
 
     /// Whether old values outlive a load's start, so that failed loads need a backoff.

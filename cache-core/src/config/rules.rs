@@ -59,6 +59,7 @@ fn given(option: &str, options: &Options, facts: &Facts) -> Given<'static> {
         "tiers" if !options.use_l1 => return Given::Word("l2"),
         _ if !facts.given.contains(&option) => return Given::No,
         "max_loads" => options.max_loads.map(|loads| loads as f64),
+        "batch" => options.batch.map(|ids| ids as f64),
         "takeover_after" => Some(options.takeover_after.as_secs_f64()),
         "timeout" => options.timeout.map(|timeout| timeout.as_secs_f64()),
         "audit" => Some(options.audit),

@@ -39,6 +39,9 @@ impl<E: Deref<Target: StdError>> HasCauses<Pointee> for E {
 /// Makes a failed load's error available to other callers, if its type allows.
 pub type Share = fn(&dyn Any) -> Option<SharedError>;
 
+/// Makes a function's own error from one of ours.
+pub type MakeError = fn(Error) -> AnyError;
+
 pub(crate) fn not_at_all(_: &dyn Any) -> Option<SharedError> {
     None
 }
@@ -48,15 +51,20 @@ pub(crate) fn by_clone<E: Clone + Send + 'static>(error: &dyn Any) -> Option<Sha
     Some(Arc::new(move || Box::new(error.lock().clone())))
 }
 
-/// Each caller gets an `E` that is made from `describe`'s error.
-pub(crate) fn by_message<E: From<Error> + 'static>(
+/// Each caller gets what `make` makes from `describe`'s error.
+pub(crate) fn by_message<E: 'static>(
     error: &dyn Any,
     describe: fn(&E) -> Error,
+    make: MakeError,
 ) -> Option<SharedError> {
     let error = describe(view_any(error));
-    Some(Arc::new(move || make_error::<E>(error.clone())))
+    Some(Arc::new(move || make(error.clone())))
 }
 
 pub(crate) fn make_error<E: From<Error> + 'static>(error: Error) -> AnyError {
     Box::new(E::from(error))
+}
+
+pub(crate) fn make_error_via_io<E: From<io::Error> + 'static>(error: Error) -> AnyError {
+    Box::new(E::from(io::Error::from(error)))
 }

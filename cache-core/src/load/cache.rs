@@ -103,7 +103,7 @@ impl AnyCache {
             background_work: services.background_work,
             backoff: Backoff::new(clock.clone()),
             limiter: l1.config.options.max_loads.map(limiter),
-            windows: Windows::default(),
+            windows: Windows::new(l1.config.options.most_ids()),
             call_graph: services.call_graph,
             patience_of_threads: AtomicU64::new(nanos(MOST_PATIENCE_OF_THREADS)),
             l1,

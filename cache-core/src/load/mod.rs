@@ -33,5 +33,4 @@ pub(crate) use caller::{Caller, Goal};
 pub(crate) use fetch::Fetch;
 pub(crate) use lead::{Job, Lead, Tries};
 pub(crate) use run::Load;
-pub(crate) use window::MOST_IDS;
 pub(crate) use write_through::write_through;

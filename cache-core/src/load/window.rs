@@ -13,12 +13,11 @@ use tokio::{sync::Notify, time::Sleep};
 use super::lead::{Lead, Leads};
 use crate::base::{key::AnyKey, runtime};
 
-/// The most ids in one load or one request to L2.
-pub(crate) const MOST_IDS: usize = 1000;
-
 /// A cache's open windows, by the parts of the key that are not the id.
-#[derive(Default)]
-pub(super) struct Windows(Mutex<IntMap<AnyKey, Arc<Window>>>);
+pub(super) struct Windows {
+    open: Mutex<IntMap<AnyKey, Arc<Window>>>,
+    most_ids: usize,
+}
 
 struct Window {
     /// Whether the call that opened it has a thread to itself.
@@ -42,7 +41,7 @@ struct Opened<'a> {
 
 impl Drop for Opened<'_> {
     fn drop(&mut self) {
-        let mut windows = self.windows.0.lock();
+        let mut windows = self.windows.open.lock();
         let listed = windows.get(self.key);
         if listed.is_some_and(|listed| Arc::ptr_eq(listed, self.window)) {
             windows.remove(self.key);
@@ -51,6 +50,13 @@ impl Drop for Opened<'_> {
 }
 
 impl Windows {
+    pub fn new(most_ids: usize) -> Self {
+        Self {
+            open: Mutex::default(),
+            most_ids,
+        }
+    }
+
     /// Gives `leads` to an open window, or else opens one until `timer` fires. Returns the flights
     /// that other calls gave to that one.
     pub async fn share(&self, key: &AnyKey, leads: &mut Leads, timer: Sleep) -> Vec<Lead> {
@@ -73,22 +79,22 @@ impl Windows {
 
     fn join_or_open(&self, key: &AnyKey, leads: &mut Leads) -> Option<Arc<Window>> {
         let hashes: IntSet<_> = leads.iter().map(|lead| lead.flight.key.hash).collect();
-        if hashes.len() >= MOST_IDS {
+        if hashes.len() >= self.most_ids {
             return None;
         }
         let is_blocking = runtime::is_blocking();
-        let mut windows = self.0.lock();
+        let mut windows = self.open.lock();
         if let Some(window) = windows.get(key) {
             let mut members = window.members.lock();
             // A key has two flights if it was invalidated in between, and a body takes it only once.
-            let fits = members.hashes.len() + hashes.len() <= MOST_IDS
+            let fits = members.hashes.len() + hashes.len() <= self.most_ids
                 && members.hashes.is_disjoint(&hashes)
                 && (window.is_blocking || !is_blocking);
             if fits {
                 members.hashes.extend(&hashes);
                 members.handed_over.extend(leads.drain(..));
             }
-            let closes = !fits || members.hashes.len() == MOST_IDS;
+            let closes = !fits || members.hashes.len() == self.most_ids;
             drop(members);
             if closes {
                 window.closed.notify_one();

@@ -64,6 +64,34 @@ pub fn copy_optional<T: Detach + ?Sized>(argument: Option<&T>) -> Option<T::Copy
     argument.map(T::detach)
 }
 
+/// [`Detach`] for an argument that may be a connection, where an `Arc` would be no help.
+///
+/// `Self` is a closure, which has no name, so the compiler can't suggest this trait as a bound.
+#[diagnostic::on_unimplemented(
+    message = "a refresh runs behind the call and needs its own copy of this `{T}`",
+    label = "this argument is not `Clone + Send + 'static`",
+    note = "in place of a connection or an executor, pass the pool, as in `db: &PgPool`",
+    note = "or remove `stale`, `early_refresh` and `audit`, and `soft_timeout` and `detach`"
+)]
+pub trait DetachConnection<T: ?Sized> {
+    type Copy;
+
+    fn detach(argument: &T) -> Self::Copy;
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, T: ToOwned<Owned: Send> + ?Sized> DetachConnection<T> for F {
+    type Copy = T::Owned;
+
+    fn detach(argument: &T) -> T::Owned {
+        argument.to_owned()
+    }
+}
+
+pub fn copy_connection<T: ?Sized, F: DetachConnection<T>>(argument: &T, _: F) -> F::Copy {
+    <F as DetachConnection<T>>::detach(argument)
+}
+
 #[diagnostic::on_unimplemented(
     message = "a `batch` function's body may run several times, and each needs this `{Self}`",
     label = "this argument is not `Clone`",

@@ -17,8 +17,8 @@ mod writes;
 
 pub use self::{
     arguments::{
-        Witness, call_once, copy, copy_for_round, copy_optional, is_exclusive_borrow, is_part,
-        poll_once,
+        Witness, call_once, copy, copy_connection, copy_for_round, copy_optional,
+        is_exclusive_borrow, is_part, poll_once,
     },
     bounds::{KeyPart, Owned},
     failures::{error_ttl, timeout},

@@ -34,7 +34,7 @@ pub(super) use probe_type;
 
 probe_type! {
     /// Asks about a cached function's return type, or its value's.
-    Probe: 0 => 1, 1 => 2, 2 => 3, 3 => 4, 4 => 5
+    Probe: 0 => 1, 1 => 2, 2 => 3, 3 => 4, 4 => 5, 5 => 6, 6 => 7, 7 => 8, 8 => 9
 }
 
 /// The shape `S` around the value `T`, and what becomes of its errors.

@@ -181,3 +181,23 @@ async fn extra_parts_follow_the_arguments() {
     );
     assert_eq!(get_cache().peek(&(7, "ab", 2_f64.to_bits())), Some(2));
 }
+
+#[tokio::test]
+async fn a_connection_and_a_transaction_of_the_domain_are_no_database_transactions() {
+    #[derive(Clone, Hash, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+    struct Transaction(u32);
+    struct PgConnection(u32);
+
+    #[cached(ttl = 60, skip(db, refund), key(refunded: u32 = refund.0))]
+    async fn fee(db: &mut PgConnection, sale: &Transaction, refund: &Transaction) -> u32 {
+        db.0 += 1;
+        sale.0 - refund.0
+    }
+
+    let _instance = isolate();
+    let mut db = PgConnection(0);
+    for _ in 0..2 {
+        assert_eq!(fee(&mut db, &Transaction(5), &Transaction(2)).await, 3);
+    }
+    assert_eq!(db.0, 1);
+}

@@ -1,10 +1,11 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use async_trait::async_trait;
-use cache_core::cached;
+use cache_core::{Builder, cached};
 
 use crate::{advance, assert_send, isolate, load, settle};
 
@@ -130,4 +131,62 @@ async fn trait_objects_in_the_result_leave_the_future_send() {
 
     let _instance = isolate();
     assert_eq!(assert_send(get(&[7])).await.unwrap()[&7].to_string(), "7");
+}
+
+#[tokio::test]
+async fn a_cap_holds_for_calls_refreshes_and_audits() {
+    #[cached(ttl = 10, stale = 60, audit = 1.0, batch = 1 + 1, skip(origin))]
+    async fn get(origin: &Origin, ids: &[u32]) -> HashMap<u32, u32> {
+        origin.fetch(ids)
+    }
+
+    let (_instance, origin) = (isolate(), Origin::default());
+    for (route, pause) in [("call", 0), ("audit", 0), ("refresh", 11)] {
+        advance(pause);
+        assert_eq!(get(&origin, &[1, 2, 3, 4, 5]).await.len(), 5);
+        settle().await;
+        assert_eq!(origin.asked(), [vec![1, 2], vec![3, 4], vec![5]], "{route}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cap_holds_for_a_window() {
+    #[cached(ttl = 60, batch = 3, window = "5ms", skip(origin))]
+    async fn get(origin: &Origin, ids: &[u32]) -> HashMap<u32, u32> {
+        origin.fetch(ids)
+    }
+
+    let (_instance, origin) = (isolate(), Origin::default());
+    let calls: [&[u32]; 4] = [&[1, 2], &[3, 4], &[5], &[6]];
+    let _ = futures_util::future::join_all(calls.map(|ids| get(&origin, ids))).await;
+    let mut asked = origin.asked();
+    asked.sort();
+    assert_eq!(asked, [vec![1, 2], vec![3, 4, 5], vec![6]]);
+}
+
+#[tokio::test]
+async fn a_cap_holds_for_a_function_whose_other_options_are_broken() {
+    #[cached(ttl = 60, batch = 2, max_loads = 1 - 2, skip(origin))]
+    async fn get(origin: &Origin, ids: &[u32]) -> HashMap<u32, u32> {
+        origin.fetch(ids)
+    }
+
+    let (_instance, origin) = (isolate(), Origin::default());
+    assert_eq!(get(&origin, &[1, 2, 3]).await.len(), 3);
+    assert_eq!(origin.asked(), [vec![1, 2], vec![3]]);
+}
+
+#[tokio::test]
+async fn a_builder_takes_a_cap_above_zero() {
+    let (_instance, origin) = (isolate(), Origin::default());
+    let build = |most| {
+        let builder = Builder::<u32, _>::new("capped", Duration::from_secs(50));
+        builder.optional().batch(most).build()
+    };
+    let refusal = build(0).unwrap_err().to_string();
+    assert_eq!(refusal, "cache `capped`: `batch` must be above zero");
+    let cache = build(2).unwrap();
+    let fetch = |ids: Vec<u32>| std::future::ready(origin.fetch(&ids));
+    assert_eq!(cache.get_or_load_many([1, 2, 3], fetch).await.len(), 3);
+    assert_eq!(origin.asked(), [vec![1, 2], vec![3]]);
 }

@@ -1,6 +1,6 @@
-use std::{error::Error, io, rc::Rc, sync::Arc};
+use std::{error::Error, io, rc::Rc, sync::Arc, time::Duration};
 
-use cache_core::cached;
+use cache_core::{Builder, cached};
 
 use crate::{advance, assert_send, isolate, load, loads, settle};
 
@@ -101,4 +101,128 @@ async fn values_that_stay_in_process_need_no_serde_and_coerce() {
         [3, 1, 2]
     );
     assert!(Arc::ptr_eq(&pick(0).await, &pick(0).await));
+}
+
+/// Like `sqlx::Error`, it is neither `Clone` nor `From<cache_core::Error>`.
+#[derive(Debug)]
+enum DbError {
+    Io(io::Error),
+    PoolClosed,
+}
+
+impl From<io::Error> for DbError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl std::fmt::Display for DbError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Io(error) => error.fmt(f),
+            Self::PoolClosed => f.write_str("the pool is closed"),
+        }
+    }
+}
+
+impl Error for DbError {}
+
+async fn query(hangs: bool) -> Result<u8, DbError> {
+    let _ = load();
+    if hangs {
+        std::future::pending::<()>().await;
+    }
+    Err(DbError::PoolClosed)
+}
+
+async fn assert_fails_via_io(get: impl AsyncFn(bool) -> Result<u8, DbError>) {
+    assert!(matches!(get(false).await, Err(DbError::PoolClosed)));
+    let copy = get(false).await.unwrap_err();
+    assert_eq!((&*copy.to_string(), loads()), ("the pool is closed", 1));
+    let late = get(true).await;
+    assert!(matches!(late, Err(DbError::Io(error)) if error.kind() == io::ErrorKind::TimedOut));
+}
+
+#[tokio::test(start_paused = true)]
+async fn timeouts_and_copies_are_made_via_io() {
+    #[cached(ttl = 60, timeout = "50ms", error_ttl = 5)]
+    async fn get(hangs: bool) -> Result<u8, DbError> {
+        query(hangs).await
+    }
+
+    let _instance = isolate();
+    assert_fails_via_io(get).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_builder_makes_timeouts_and_copies_via_io() {
+    let _instance = isolate();
+    let cache = Builder::<bool, _>::new("via-io", Duration::from_secs(50))
+        .fallible::<DbError>()
+        .timeout_via_io(Duration::from_millis(50))
+        .error_ttl_via_io(Duration::from_secs(5))
+        .build()
+        .unwrap();
+    assert_fails_via_io(async |hangs| cache.get_or_load(&hangs, || query(hangs)).await).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_converts_directly_is_not_made_via_io() {
+    #[derive(Debug, PartialEq)]
+    enum Either {
+        Cache,
+        Io,
+    }
+    impl From<cache_core::Error> for Either {
+        fn from(_: cache_core::Error) -> Self {
+            Self::Cache
+        }
+    }
+    impl From<io::Error> for Either {
+        fn from(_: io::Error) -> Self {
+            Self::Io
+        }
+    }
+    #[cached(ttl = 60, timeout = "50ms", error_ttl = 5)]
+    async fn get(hangs: bool) -> Result<u8, Either> {
+        query(hangs).await.map_err(|_| Either::Io)
+    }
+
+    let _instance = isolate();
+    assert_eq!(get(false).await, Err(Either::Io));
+    assert_eq!(get(false).await, Err(Either::Cache));
+    assert_eq!(get(true).await, Err(Either::Cache));
+}
+
+#[tokio::test]
+async fn a_masked_value_without_equality_stays_out_of_l2() {
+    #[derive(Clone, Default)]
+    struct Secret(&'static str);
+    impl std::fmt::Debug for Secret {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("SecretBox<str>([REDACTED])")
+        }
+    }
+    #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+    struct Account {
+        #[serde(skip)]
+        key: Secret,
+    }
+    #[cached(ttl = 60)]
+    async fn account() -> Option<Account> {
+        Some(Account { key: Secret("k") })
+    }
+
+    let store = testkit::memory::Store::new(1);
+    for _ in 0..2 {
+        let _instance = isolate();
+        let instance = cache_core::Instance::current();
+        let settings = cache_core::l2::Settings::default();
+        instance.attach(store.link(), settings).await.unwrap();
+        for _ in 0..2 {
+            assert_eq!(account().await.unwrap().key.0, "k");
+        }
+        let stats = account_cache().stats();
+        assert_eq!((stats.loads, stats.l2_refused), (1, 1));
+    }
 }

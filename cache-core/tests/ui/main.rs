@@ -1,7 +1,8 @@
 //! What the attributes refuse, and how they say so.
 //!
 //! In `refused`, `//~ token => message` expects one error at `token` in the next line of code, and
-//! each `//~ advice` after it expects that text in the same error. Any other error fails the test.
+//! each `//~ advice` after it expects that text in the same error. `//~ !text` forbids it there.
+//! Any other error fails the test.
 //! The rest of the compiler's wording changes between releases, so it is not compared.
 
 use std::{collections::HashSet, fs, process::Command};
@@ -45,6 +46,9 @@ impl Expected<'_> {
 
 /// An error may quote the very comment that expects it.
 fn says(error: &Value, text: &str) -> bool {
+    if let Some(forbidden) = text.strip_prefix('!') {
+        return !says(error, forbidden);
+    }
     let mut lines = rendered(error).lines();
     lines.any(|line| line.contains(text) && !line.contains("//~"))
 }

@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Block, FnArg, Ident, PatIdent, Signature, Token, visit_mut::VisitMut};
+use syn::{Block, FnArg, Ident, PatIdent, Signature, Token, Type, visit_mut::VisitMut};
 
 use super::{
     body,
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::Model,
     parse::Passing,
-    syntax::{at, local},
+    syntax::{at, bare_type, local},
 };
 
 /// The body as an async closure over all the arguments, for loads that run more than once or on
@@ -31,6 +31,8 @@ pub struct Variable {
     pub alias: Ident,
     mutability: Option<Token![mut]>,
     passing: Passing,
+    /// Whether the caller chooses its type, or the type that it borrows.
+    is_generic: bool,
 }
 
 /// The inside of an async block that runs `prelude` and `block`.
@@ -119,7 +121,14 @@ impl Variable {
         let alias = &self.alias;
         let private = private(model, &self.outer);
         let span = at(&self.outer);
+        let may_be_connection = self.is_generic || self.passing == Passing::Exclusive;
         let copy = match self.passing {
+            Passing::Owned if may_be_connection => {
+                quote_spanned!(span=> #private::copy_connection(#reference, || ()))
+            }
+            Passing::Shared | Passing::Exclusive if may_be_connection => {
+                quote_spanned!(span=> #private::copy_connection(&**#reference, || ()))
+            }
             Passing::Owned => quote_spanned!(span=> #private::copy(#reference)),
             Passing::Shared | Passing::Exclusive | Passing::Cow => {
                 quote_spanned!(span=> #private::copy(&**#reference))
@@ -162,7 +171,7 @@ impl Variable {
 
 fn variables(model: &Model) -> Vec<Variable> {
     let mut variables = Vec::new();
-    let mut add = |outer: Ident, mutability, passing| {
+    let mut add = |outer: Ident, mutability, passing, is_generic| {
         let mut alias = local(&format!("variable{}", variables.len()));
         alias.set_span(alias.span().located_at(outer.span()));
         variables.push(Variable {
@@ -170,23 +179,29 @@ fn variables(model: &Model) -> Vec<Variable> {
             alias,
             mutability,
             passing,
+            is_generic,
         });
     };
     for (position, argument) in model.function.arguments.iter().enumerate() {
         if argument.variable().is_some() || model.key.has_argument(position) {
             let mutability = argument.variable().and_then(|variable| variable.mutability);
+            let referent = match bare_type(&argument.ty) {
+                Type::Reference(reference) => &reference.elem,
+                ty => ty,
+            };
             add(
                 whole_argument(model, position),
                 mutability,
                 Passing::of(&argument.ty),
+                model.is_generic(referent),
             );
             continue;
         }
         for binding in &argument.bindings {
             match (binding.by_ref, binding.mutability) {
-                (None, mutability) => add(binding.ident.clone(), mutability, Passing::Owned),
-                (Some(_), None) => add(binding.ident.clone(), None, Passing::Shared),
-                (Some(_), Some(_)) => add(binding.ident.clone(), None, Passing::Exclusive),
+                (None, mutability) => add(binding.ident.clone(), mutability, Passing::Owned, false),
+                (Some(_), None) => add(binding.ident.clone(), None, Passing::Shared, false),
+                (Some(_), Some(_)) => add(binding.ident.clone(), None, Passing::Exclusive, false),
             }
         }
     }

@@ -135,9 +135,18 @@ fn apply(model: &Model, setting: &Setting, builder: TokenStream) -> TokenStream 
         "tiers" if model.options.is("tiers", "l2") => quote!(#this.l2_only()),
         "ttl" | "name" | "no_handle" | "tiers" => return builder,
         "audit" if model.options.is_zero("audit") => return builder,
-        "batch" => quote!(#this.batched()),
-        "negative_ttl" | "stale_if_error" | "weigh" | "audit" | "timeout" => {
+        "batch" if matches!(setting.value, Value::On) => quote!(#this.batched()),
+        "batch" => {
+            let setup = local("setup");
+            quote_spanned!(span=> #this.batched().batch(#setup.count("batch", #value)))
+        }
+        "negative_ttl" | "stale_if_error" | "weigh" | "audit" => {
             quote_spanned!(span=> #private::#method(#this, #value))
+        }
+        "timeout" => {
+            let entry = entry_output(model);
+            let probe = quote!(#private::probe::<#entry>());
+            quote_spanned!(span=> #private::timeout(#this, #value, #probe.error_maker()))
         }
         "error_ttl" => {
             let entry = entry_output(model);

@@ -4,6 +4,7 @@ mod checks;
 mod generics;
 mod key;
 mod tags;
+mod transactions;
 mod writer;
 
 use quote::{ToTokens, quote};
@@ -34,6 +35,7 @@ impl<'a> Model<'a> {
     pub fn new(function: Function, options: &'a Options) -> Result<Self> {
         checks::check(&function, options)?;
         let key = Key::new(&function, options)?;
+        transactions::check(&function, options, &key)?;
         let tags = options.tags.iter().map(|tag| Tag::new(tag, &key));
         let tags = tags.collect::<Result<_>>()?;
         let generics = generics::kept(&function, options, &key);
@@ -55,17 +57,21 @@ impl<'a> Model<'a> {
             || self.options.has("soft_timeout")
     }
 
-    /// The skipped arguments whose type the caller chooses, as in `db: impl Executor`.
-    pub fn skipped_generics(&self) -> Vec<&Ident> {
+    /// Whether the caller chooses this type.
+    pub fn is_generic(&self, ty: &Type) -> bool {
         let generics = &self.function.item.sig.generics;
-        let is_generic = |ty: &Type| match bare_type(ty) {
+        match bare_type(ty) {
             Type::ImplTrait(_) => true,
             Type::Path(ty) => (generics.type_params()).any(|param| ty.path.is_ident(&param.ident)),
             _ => false,
-        };
+        }
+    }
+
+    /// The skipped arguments whose type the caller chooses, as in `db: impl Executor`.
+    pub fn skipped_generics(&self) -> Vec<&Ident> {
         let mut variables = Vec::new();
         for (position, argument) in self.function.arguments.iter().enumerate() {
-            if !self.key.has_argument(position) && is_generic(&argument.ty) {
+            if !self.key.has_argument(position) && self.is_generic(&argument.ty) {
                 variables.extend(argument.variable().map(|variable| &variable.ident));
             }
         }

@@ -45,7 +45,7 @@ const EXAMPLES: &[&str] = &[
     "detach",
     "error_ttl = 1",
     "codec = bincode",
-    "batch",
+    "batch = 100",
     "window = \"2ms\"",
     "audit = 0.01",
     "no_handle",
@@ -142,6 +142,14 @@ impl Options {
             "crate" => {
                 self.krate = Some(unquoted(&expr()?).map_err(explain)?);
                 return Ok(());
+            }
+            "batch" if input.peek(Token![=]) => {
+                let expr = expr()?;
+                match unquoted::<LitBool>(&expr) {
+                    Ok(switch) if switch.value => Value::On,
+                    Ok(_) => return Ok(()),
+                    Err(_) => Value::Expr(expr),
+                }
             }
             "early_refresh" | "detach" | "batch" | "no_handle" => {
                 if input.peek(Token![=]) && !unquoted::<LitBool>(&expr()?).map_err(explain)?.value {

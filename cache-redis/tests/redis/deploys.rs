@@ -43,7 +43,7 @@ async fn a_change_to_a_functions_text_retires_its_entries() {
 /// Defines functions that differ only in these options.
 macro_rules! builds {
     ($($build:ident($($options:tt)*);)*) => {$(
-        #[cached(name = "price", skip(origin), batch, $($options)*)]
+        #[cached(name = "price", skip(origin), $($options)*)]
         async fn $build(origin: u32, ids: &[u8]) -> io::Result<HashMap<u8, u32>> {
             Ok(ids.iter().map(|id| (*id, origin)).collect())
         }
@@ -51,17 +51,18 @@ macro_rules! builds {
 }
 
 builds! {
-    untuned(ttl = 600, stale_if_error = 60);
+    untuned(batch, ttl = 600, stale_if_error = 60);
     tuned(
+        batch = 100,
         stale_if_error = "1m", ttl = "10m", max_loads = 4, capacity = 50, weigh = |_| 2,
         timeout = 20, soft_timeout = 10, takeover_after = 60, audit = 0.001, l1_ttl = 5, max_lag = 9,
         window = "1ms", detach, early_refresh, error_ttl = 1, codec = msgpack, no_handle,
     );
-    without_l1(ttl = 600, stale_if_error = 60, tiers = l2);
-    shorter(ttl = 500, stale_if_error = 60);
-    capped(ttl = 500, stale_if_error = 60, max_age = |_| Duration::from_secs(400));
-    tagged(ttl = 500, stale_if_error = 60, tags = ["prices"]);
-    versioned(ttl = 500, stale_if_error = 60, version = 2);
+    without_l1(batch, ttl = 600, stale_if_error = 60, tiers = l2);
+    shorter(batch, ttl = 500, stale_if_error = 60);
+    capped(batch, ttl = 500, stale_if_error = 60, max_age = |_| Duration::from_secs(400));
+    tagged(batch, ttl = 500, stale_if_error = 60, tags = ["prices"]);
+    versioned(batch, ttl = 500, stale_if_error = 60, version = 2);
 }
 
 #[test]

@@ -181,3 +181,57 @@ fn a_cycle_in_a_skipped_field_is_refused() {
     node.text = "a".repeat(1 << 20);
     assert!(!by_debug(&node));
 }
+
+/// Prints a text that is no part of its encoding.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Shown(usize);
+
+const MASKS: &[&str] = &[
+    "SecretBox<str>([REDACTED])",
+    "Secret([REDACTED alloc::string::String])",
+    "***",
+    "<redacted>",
+    "Key { id: 1, .. }",
+    "Key(..)",
+    "Key(...)",
+    "Key { text: \"***\" }",
+    "Key { text: \"[redacted]\" }",
+];
+
+impl Debug for Shown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASKS[self.0])
+    }
+}
+
+#[test]
+fn a_masked_value_is_refused_unless_it_has_equality() {
+    for (mask, text) in MASKS.iter().enumerate() {
+        assert_eq!(verdicts(Shown(mask)), [true, false, true], "{text}");
+        let beside_text = ('"', String::from("a \" \\"), Shown(mask), String::new());
+        assert!(!by_debug(&beside_text), "{text}");
+    }
+    assert!(!by_debug(&(String::from("***"), Shown(7))));
+}
+
+#[test]
+fn text_ranges_and_names_are_not_masks() {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    enum State {
+        Redacted,
+        Hidden { redacted: bool },
+    }
+    for text in MASKS.iter().chain(&["...", "[REDACTED]", "a \" .. \\"]) {
+        assert!(by_debug(&flagged(('"', text.to_string()), false)), "{text}");
+    }
+    assert!(by_debug(&flagged((1..5, 1.., ..5, 1..=5, 'a'..'f'), false)));
+    assert!(by_debug(&flagged(
+        String::from("a")..String::from("z"),
+        false
+    )));
+    assert!(by_debug(&vec![
+        State::Redacted,
+        State::Hidden { redacted: true }
+    ]));
+    assert!(by_debug(&flagged(Arc::new(RwLock::new(1)), false)));
+}

@@ -125,3 +125,7 @@ impl Source for () {
     #[cached(ttl = 60, size = 10, no_handle)]
     async fn get() {}
 }
+
+//~ batch => `batch` must be above zero
+#[cached(ttl = 60, batch = 0, window = "2ms")]
+async fn no_ids_in_a_run(ids: &[u8]) {}

@@ -80,3 +80,24 @@ impl NotAFunction {
     //~ self => say what `self` means for the key: `skip(self)` if every receiver gives the same result, or else `key(tenant: u32 = self.tenant)`
     async fn key_without_receiver(&self) {}
 }
+
+struct Transaction<'c, D = ()>(&'c D);
+type PgTransaction<'c> = Transaction<'c>;
+struct DatabaseTransaction;
+
+#[cached(ttl = 60, skip(tx))]
+//~ &mut => a cached function can't take a transaction
+//~ pass the pool, as in `db: &PgPool`, or take `db: impl Executor`
+async fn in_transaction(tx: &mut Transaction<'_, u8>) {}
+
+#[cached(ttl = 60, skip(tx), key(part: u8 = *tx.0))]
+//~ & => a cached function can't take a transaction
+async fn keyed_by_transaction(tx: &Transaction<'_, u8>) {}
+
+#[cached(ttl = 60, skip(tx))]
+//~ PgTransaction => a cached function can't take a transaction
+async fn owns_transaction(tx: PgTransaction<'_>) {}
+
+#[cached(ttl = 60, skip(tx))]
+//~ Option => a cached function can't take a transaction
+async fn maybe_in_transaction(tx: Option<&self::DatabaseTransaction>) {}

@@ -79,7 +79,7 @@ async fn no_error_for_a_timeout() -> Outcome {
 #[cached(ttl = 60, timeout = 1)]
 async fn no_result_for_a_timeout() {}
 
-//~ error_ttl => `error_ttl` needs a `Result` whose error is `Clone + Send` or `From<cache_core::Error>`
+//~ error_ttl => `error_ttl` needs a `Result` whose error is `Clone + Send`, `From<cache_core::Error>` or `From<std::io::Error>`
 #[cached(ttl = 60, error_ttl = 1)]
 async fn no_copy_of_the_error() -> Result<u8, NotClone> {
     Ok(0)
@@ -148,3 +148,23 @@ impl NotClone {
     //~ or remove `stale`, `early_refresh` and `audit`
     async fn no_copy_of_receiver(&self) {}
 }
+
+trait PgExecutor<'c>: Send {}
+
+#[cached(ttl = 60, stale = 60, skip(db))]
+//~ db => pass the pool, as in `db: &PgPool`
+//~ !consider
+//~ !Arc
+async fn refresh_on_executor(db: impl PgExecutor<'_>) {}
+
+#[cached(ttl = 60, stale = 60, skip(db))]
+//~ db => pass the pool, as in `db: &PgPool`
+//~ !consider
+async fn refresh_on_named_executor<'c, E: PgExecutor<'c>>(db: E) {}
+
+struct PgConnection;
+
+#[cached(ttl = 60, audit = 0.1, skip(db))]
+//~ db => pass the pool, as in `db: &PgPool`
+//~ !Arc
+async fn audit_on_connection(db: &mut PgConnection) {}
