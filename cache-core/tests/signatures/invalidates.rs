@@ -243,3 +243,35 @@ async fn a_write_that_may_still_commit_is_invalidated_again() {
     assert!(is_repeated(async { plain(false) }).await);
     assert!(is_repeated(async { catch_unwind(AssertUnwindSafe(|| plain(true))) }).await);
 }
+
+mod tracker {
+    #[cache_core::cached(ttl = 60, skip(db))]
+    pub async fn issue(db: impl Copy, id: u32) -> u32 {
+        let _ = db;
+        id + crate::load()
+    }
+}
+
+mod imports_both {
+    use super::tracker::{issue, issue_cache};
+
+    #[cache_core::invalidates(keys = [issue(issue)])]
+    pub async fn close(issue: u32) {}
+}
+
+mod imports_the_handle {
+    use super::tracker::issue_cache;
+
+    #[cache_core::invalidates(all = [issue])]
+    pub async fn close_all() {}
+}
+
+#[tokio::test]
+async fn an_import_that_only_a_target_names_is_used_and_optional() {
+    let _instance = isolate();
+    assert_eq!(tracker::issue((), 10).await, 11);
+    imports_both::close(10).await;
+    assert_eq!(tracker::issue((), 10).await, 12);
+    imports_the_handle::close_all().await;
+    assert_eq!(tracker::issue((), 10).await, 13);
+}

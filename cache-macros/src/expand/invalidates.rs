@@ -93,7 +93,25 @@ fn handle(function: &ExprPath) -> TokenStream {
     if let Some(last) = path.path.segments.last_mut() {
         last.ident = handle_name(&last.ident);
     }
-    quote_spanned!(at(function)=> #path())
+    let mention = function.path.get_ident().map(mention);
+    quote_spanned!(at(function)=> { #mention #path() })
+}
+
+/// Counts as a use of the function's import, since the user wrote its name.
+///
+/// An expression would need the function's type parameters, so this is a `use`. The enum satisfies
+/// that where only the handle is imported, and the span hides any variable of the same name.
+fn mention(function: &Ident) -> TokenStream {
+    let mut name = function.clone();
+    name.set_span(Span::mixed_site().located_at(function.span()));
+    quote!({
+        #[allow(dead_code, non_camel_case_types)]
+        enum #name {}
+        {
+            #[allow(unused_imports)]
+            use #name as _;
+        }
+    })
 }
 
 /// `impl Trait` can be written only in a signature.

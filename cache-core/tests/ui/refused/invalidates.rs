@@ -61,3 +61,12 @@ fn hidden_future() -> Later {
 //~ #[invalidates => `#[invalidates]` goes on a function that has a body
 #[invalidates(all = [price])]
 struct NotAFunction;
+
+mod elsewhere {
+    use super::price;
+
+    //~ price => cannot find function `price_cache`
+    //~ use crate::invalidates::price_cache;
+    #[cache_core::invalidates(keys = [price(1)])]
+    async fn handle_not_imported() {}
+}
