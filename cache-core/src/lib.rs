@@ -18,8 +18,8 @@
 //! | To | See |
 //! |---|---|
 //! | Cache a function | [`cached`], which describes every option |
-//! | Invalidate, peek, write through | [`Cache`], [`invalidate_tag`], [`named`], [`flush`] |
-//! | Control what a value depends on | [`tag`], [`untracked`], [`propagate`] |
+//! | Invalidate, peek, write through | [`invalidates`], [`Cache`], [`invalidate_tag`], [`named`], [`flush`] |
+//! | Control what a value depends on, and how long it lasts | [`tag`], [`max_age`], [`untracked`], [`propagate`] |
 //! | Read your own writes, force a reload, tell a hit | [`consistent`], [`refresh`], [`observe`] |
 //! | Cache without the macro | [`Builder`] |
 //! | Batch frequent writes | [`WriteBehind`] |
@@ -42,13 +42,13 @@ mod call;
 
 mod load;
 
+mod context;
+
 mod remote;
 
 mod invalidate;
 
 mod l1;
-
-mod context;
 
 mod dependencies;
 
@@ -65,7 +65,7 @@ mod base;
 
 pub use api::{
     Builder, Cache, Entered, Instance, Named, bypass, consistent, flush, invalidate_tag,
-    invalidate_tags, named, observe, propagate, refresh, tag, untracked,
+    invalidate_tags, max_age, named, observe, propagate, refresh, tag, untracked,
 };
 pub use base::{
     error::Error,

@@ -134,3 +134,29 @@ pub fn crate_path(renamed: &Option<Path>, span: Span) -> TokenStream {
         None => quote_spanned!(span=> ::cache_core),
     }
 }
+
+/// Whether `block` calls a free function that has one of these names.
+pub fn calls_any(block: &syn::Block, names: &[&str]) -> bool {
+    struct Search<'a> {
+        names: &'a [&'a str],
+        is_found: bool,
+    }
+
+    impl Visit<'_> for Search<'_> {
+        fn visit_expr_call(&mut self, call: &syn::ExprCall) {
+            if let Expr::Path(function) = bare_expr(&call.func)
+                && let Some(last) = function.path.segments.last()
+            {
+                self.is_found |= self.names.iter().any(|name| last.ident == name);
+            }
+            syn::visit::visit_expr_call(self, call);
+        }
+    }
+
+    let mut search = Search {
+        names,
+        is_found: false,
+    };
+    search.visit_block(block);
+    search.is_found
+}

@@ -82,6 +82,14 @@ impl Builder {
         self
     }
 
+    /// Keeps instances with another version from sharing values with this one. They still share
+    /// invalidations. Give it your build's id if a deploy may change what a plain helper returns.
+    /// Each deploy then starts with a cold Redis.
+    pub fn version(mut self, version: impl fmt::Display) -> Self {
+        self.settings.version = version.to_string();
+        self
+    }
+
     /// Repeats each invalidation after this delay, for loads that read a lagging replica of your
     /// database. Off by default.
     pub fn replica_lag(mut self, lag: Duration) -> Self {

@@ -138,7 +138,7 @@ impl<K: Key, S: Shape> Builder<K, S> {
         stale: Duration;
         /// Past the TTL, serves the old value for this long if the load fails.
         stale_if_error: Duration;
-        /// The whole lifetime of a `None`.
+        /// The whole lifetime of a `None`, and of a value that was built after an inner call failed.
         negative_ttl: Duration;
         /// Caps a value's time in L1 before L2 is asked again.
         l1_ttl: Duration;

@@ -2,6 +2,7 @@
 
 use std::{fmt, hash::BuildHasher, sync::Arc};
 
+use super::invalidate::invalidate;
 use crate::{
     base::{
         error::Error,
@@ -118,13 +119,15 @@ impl<K: Key, R: 'static> Cache<K, R> {
     /// # Errors
     ///
     /// If Redis did not acknowledge. The invalidation holds in this process from the first poll,
-    /// and is retried until Redis has it, even if this future is dropped.
+    /// and is retried until Redis has it, even if this future is dropped. Inside an
+    /// [`invalidates`](crate::invalidates) function there is no error, and the invalidation is made
+    /// again when that function ends.
     pub async fn invalidate<Q: ?Sized + AsKey<K, Form>, Form>(
         &self,
         key: &Q,
     ) -> Result<Reach, Error> {
         let invalidation = Invalidation::of_keys(&self.cache.l1, [self.any_key(key)]);
-        self.cache.invalidator.invalidate(invalidation).send().await
+        invalidate(&self.cache.invalidator, invalidation).await
     }
 
     /// Like [`invalidate`](Self::invalidate), for any number of keys. It takes two round trips for
@@ -139,7 +142,7 @@ impl<K: Key, R: 'static> Cache<K, R> {
     ) -> Result<Reach, Error> {
         let keys = keys.into_iter().map(|key| self.any_key(&key));
         let invalidation = Invalidation::of_keys(&self.cache.l1, keys);
-        self.cache.invalidator.invalidate(invalidation).send().await
+        invalidate(&self.cache.invalidator, invalidation).await
     }
 
     /// Invalidates every key, on every instance, in constant time. For a generic function that
@@ -151,7 +154,7 @@ impl<K: Key, R: 'static> Cache<K, R> {
     pub async fn invalidate_all(&self) -> Result<Reach, Error> {
         let target = self.cache.name.clone();
         let invalidation = Invalidation::from_iter([target]);
-        self.cache.invalidator.invalidate(invalidation).send().await
+        invalidate(&self.cache.invalidator, invalidation).await
     }
 
     /// Awaits `write`, which changes the origin and returns the key's new value, and caches that.
@@ -160,6 +163,12 @@ impl<K: Key, R: 'static> Cache<K, R> {
     /// cancelled, the key is invalidated. Other instances drop their copy either way. The result is
     /// `write`'s own, whatever happens to Redis. Values that were built from the key's old value
     /// are invalidated. Other entries that merely have the key's tags are not touched.
+    ///
+    /// The value is not kept if a load could have given it tags, dependencies or a
+    /// [`max_age`](crate::max_age), since those can't be known without running the body. That is
+    /// judged by the function's text, and by the values that this instance has seen. Until it has
+    /// seen one, the value stays in this process, for `negative_ttl` at most, and any invalidation
+    /// drops it. Nor is it kept inside an [`invalidates`](crate::invalidates) function.
     ///
     /// A write that fails or is cancelled may still commit, so its invalidation is repeated about
     /// 1, 5 and 30 seconds later. If the process dies during the write, another instance

@@ -1,10 +1,28 @@
 //! Invalidations that belong to no one cache.
 
+use std::sync::Arc;
+
 use super::instance::Instance;
 use crate::{
     base::error::Error,
-    invalidate::{Invalidation, Reach},
+    context,
+    invalidate::{Invalidation, Invalidator, Reach},
 };
+
+/// Makes an invalidation that a user has asked for.
+pub(super) async fn invalidate(
+    invalidator: &Arc<Invalidator>,
+    invalidation: Invalidation,
+) -> Result<Reach, Error> {
+    let Some(scope) = context::write_scope() else {
+        return invalidator.invalidate(invalidation).send().await;
+    };
+    let noted = Box::pin(scope.add(invalidator, &invalidation));
+    let sent = Box::pin(invalidator.invalidate(invalidation).send());
+    let ((), sent) = tokio::join!(biased; noted, sent);
+    // An error would abort the write, and the scope makes the invalidation again anyway.
+    Ok(sent.unwrap_or(Reach::Local))
+}
 
 /// Invalidates every entry with this tag, in every cache and on every instance, in constant time.
 ///
@@ -25,8 +43,8 @@ pub async fn invalidate_tags(tags: impl IntoIterator<Item: AsRef<str>>) -> Resul
     for tag in tags {
         invalidation.add_tag(tag.as_ref().to_owned());
     }
-    let outgoing = Instance::current().invalidator().invalidate(invalidation);
-    outgoing.send().await
+    let invalidator = Instance::current().invalidator().clone();
+    invalidate(&invalidator, invalidation).await
 }
 
 /// Waits for what the cache still has to do behind the calls made so far. Call it before the

@@ -15,5 +15,5 @@ pub use cache::Cache;
 pub use instance::{Entered, Instance};
 pub use invalidate::{flush, invalidate_tag, invalidate_tags};
 pub use named::{Named, named};
-pub use scopes::{bypass, consistent, observe, propagate, refresh, tag, untracked};
+pub use scopes::{bypass, consistent, max_age, observe, propagate, refresh, tag, untracked};
 pub use write::{Write, Writing};

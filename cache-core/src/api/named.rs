@@ -4,7 +4,7 @@ use std::{any::type_name, fmt, hash::Hash, sync::Arc};
 
 use serde::Serialize;
 
-use super::instance::Instance;
+use super::{instance::Instance, invalidate::invalidate};
 use crate::{
     base::{
         error::Error,
@@ -70,7 +70,7 @@ impl Named {
     /// If Redis did not acknowledge.
     pub async fn invalidate_all(&self) -> Result<Reach, Error> {
         let invalidation = Invalidation::from_iter([Target::Function(self.name.clone())]);
-        self.invalidator.invalidate(invalidation).send().await
+        invalidate(&self.invalidator, invalidation).await
     }
 
     /// The counters, once the cache is in use here. For a generic function, its first instantiation's.
@@ -141,7 +141,7 @@ impl<'a> Keys<'a> {
 
     async fn send(self) -> Result<Reach, Error> {
         let Named { invalidator, name } = self.named;
-        let sent = invalidator.invalidate(self.invalidation).send().await;
+        let sent = invalidate(invalidator, self.invalidation).await;
         if self.has_misfit {
             return Err(Error::invalid(format_args!(
                 "the key is not of the key type of cache `{name}`"

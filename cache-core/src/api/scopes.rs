@@ -1,6 +1,6 @@
 //! Functions that change how the cached calls inside a future behave.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use super::instance::Instance;
 use crate::{
@@ -11,7 +11,8 @@ use crate::{
 
 /// Runs `future` with no cache reads, stores or merging: every cached function runs its body.
 ///
-/// Use it inside a transaction, whose reads must be current and may never be committed.
+/// The body of an [`invalidates`](crate::invalidates) function runs this way by itself. Use it in
+/// any other transaction, whose reads must be current and may never be committed.
 /// Invalidations still work. A task that `future` spawns is bypassed only through [`propagate`].
 pub fn bypass<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
     scoped(|context| context.is_bypassed = true, future.into_future())
@@ -39,16 +40,40 @@ pub fn tag(text: impl AsRef<str>) {
     }
 }
 
+/// Caps the whole lifetime of the value that is being loaded, as the option `max_age` does.
+///
+/// Zero means that the value is not stored. Values that are built from it expire no later than it
+/// does. In a batch, the cap covers every id of that run of the body. Outside a load it does nothing.
+///
+/// ```
+/// # use {cache_core::cached, std::time::Duration};
+/// # async fn ask_shards() -> (Vec<u64>, bool) { (vec![], true) }
+/// #[cached(ttl = 600)]
+/// async fn search(text: &str) -> Vec<u64> {
+///     let (found, is_partial) = ask_shards().await;
+///     if is_partial {
+///         cache_core::max_age(Duration::ZERO);
+///     }
+///     found
+/// }
+/// ```
+pub fn max_age(duration: Duration) {
+    if let Some(load) = Context::current().running_load() {
+        load.limit(|limits| limits.max_age = limits.max_age.min(duration));
+    }
+}
+
 /// Runs cached calls that the value being loaded should not depend on.
 ///
 /// An invalidation of what `future` reads then leaves the outer value alone. That suits a detail
-/// that changes often and may be out of date, such as a count of views.
+/// that changes often and may be out of date, such as a count of views. The outer value also
+/// inherits no cap on its age from those calls.
 pub fn untracked<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
     scoped(|context| context.is_untracked = true, future.into_future())
 }
 
 /// Carries the caller's context into a future that is to be spawned: the current instance, the load
-/// whose body is running, and any [`bypass`], [`untracked`], [`refresh`] or [`observe`].
+/// or the [`invalidates`](crate::invalidates) function whose body is running, and any [`bypass`], [`untracked`], [`refresh`] or [`observe`].
 ///
 /// Without it, the cached calls of a spawned task are no dependencies of the value being loaded.
 ///

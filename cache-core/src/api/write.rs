@@ -1,24 +1,25 @@
 //! What `#[invalidates]` does around a write.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use super::{cache::Cache, instance::Instance};
 use crate::{
     base::key::{AsKey, Key},
-    invalidate::{HeldIntent, Invalidation, Invalidator},
+    context::{self, Restore, scoped},
+    invalidate::{Invalidation, Invalidator, WriteScope},
 };
 
-/// What a write will invalidate.
+/// What a write will invalidate, as far as its attribute says.
 pub struct Write {
     invalidator: Arc<Invalidator>,
     invalidation: Invalidation,
+    commits_later: bool,
 }
 
 /// A write under way. Dropping it invalidates, as for a write that may still commit.
 pub struct Writing {
-    write: Option<Write>,
-    /// After `write`, so that it is dropped once the invalidation has been made.
-    _intent: Option<HeldIntent>,
+    scope: Arc<WriteScope>,
+    commits_later: bool,
 }
 
 impl Write {
@@ -28,6 +29,7 @@ impl Write {
         Self {
             invalidator: Instance::current().invalidator().clone(),
             invalidation: Invalidation::default(),
+            commits_later: false,
         }
     }
 
@@ -51,43 +53,57 @@ impl Write {
         self.invalidation.add(cache.untyped().name.clone());
     }
 
+    /// Notes that `function` was lent what may be a transaction, which its caller commits.
+    pub fn borrows_transaction(&mut self, function: &str, warned: &Once) {
+        if context::write_scope().is_some() {
+            return;
+        }
+        self.commits_later = true;
+        warned.call_once(|| {
+            tracing::warn!(
+                function,
+                "this function was given what may be a transaction, and may return before the \
+                 commit; put `#[invalidates]` on the function that commits"
+            );
+        });
+    }
+
     /// Notes the intent in L2. Run the write once this has returned.
     pub async fn begin(self) -> Writing {
-        let intent = Box::pin(self.invalidator.hold_intent(&self.invalidation)).await;
-        Writing {
-            write: Some(self),
-            _intent: intent,
+        let writing = Writing {
+            scope: WriteScope::within(context::write_scope()),
+            commits_later: self.commits_later,
+        };
+        if !self.invalidation.is_empty() {
+            Box::pin(writing.scope.add(&self.invalidator, &self.invalidation)).await;
         }
+        writing
     }
 }
 
 impl Writing {
+    /// Runs an async body in the write's scope.
+    pub fn around<F: Future>(&self, body: F) -> impl Future<Output = F::Output> + use<F> {
+        let scope = self.scope.clone();
+        scoped(move |context| context.enter_write(&scope), body)
+    }
+
+    /// Runs a plain body in the write's scope.
+    pub fn around_plain<T>(&self, body: impl FnOnce() -> T) -> T {
+        let _restore = Restore::after(&|context| context.enter_write(&self.scope));
+        body()
+    }
+
     /// Invalidates, and waits for L2 for the time budget at most.
-    pub async fn finish(mut self, has_failed: bool) {
-        if let Some(Write {
-            invalidator,
-            invalidation,
-        }) = self.write.take()
-        {
-            let outgoing = if has_failed {
-                invalidator.invalidate_in_doubt(invalidation)
-            } else {
-                invalidator.invalidate(invalidation)
-            };
-            // A failure stays in the outbox, and is no failure of the write.
-            _ = outgoing.send().await;
+    pub async fn finish(self, has_failed: bool) {
+        for ended in self.scope.end(has_failed || self.commits_later) {
+            ended.send().await;
         }
     }
 }
 
 impl Drop for Writing {
     fn drop(&mut self) {
-        if let Some(Write {
-            invalidator,
-            invalidation,
-        }) = self.write.take()
-        {
-            invalidator.invalidate_in_doubt(invalidation).send_behind();
-        }
+        self.scope.end(true);
     }
 }

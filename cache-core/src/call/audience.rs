@@ -39,6 +39,19 @@ impl Audience {
         }
     }
 
+    /// Until [`note_answer`](Self::note_answer), the outer value counts as built without this call.
+    pub fn note_call(&self) {
+        if let Some(load) = &self.dependent {
+            load.limit(|limits| limits.unanswered += 1);
+        }
+    }
+
+    pub fn note_answer(&self) {
+        if let Some(load) = &self.dependent {
+            load.limit(|limits| limits.unanswered -= 1);
+        }
+    }
+
     pub fn note_wait(&self) {
         if let Some(observer) = &self.observer {
             observer.note(true, Duration::ZERO);
@@ -53,7 +66,13 @@ impl Audience {
             && cache.is_behind(load)
             && !answer.is_stand_in
         {
-            load.trust_until(cache.l1.trusted_until(answer.known_good));
+            let time = cache.l1.trusted_until(answer.known_good);
+            load.limit(|limits| limits.trusted_until = limits.trusted_until.min(time));
+        }
+        if let Some(load) = &self.dependent
+            && answer.cap != Time::NEVER
+        {
+            load.limit(|limits| limits.expires_by = limits.expires_by.min(answer.cap));
         }
         if let Some(observer) = &self.observer {
             let age = cache.clock.now().since(answer.loaded_at);
@@ -96,6 +115,7 @@ fn find_in(
         let own_name = Target::Key(cache.config.names.id(key));
         load.depend_on_name(&cache.dependencies, &cache.name);
         load.depend_on_name(&cache.dependencies, &own_name);
+        load.depend_on_code(&cache.code);
     }
     if !cache.is_used_in(context) || must_hear_log(cache, context.running_load()) {
         return None;

@@ -98,6 +98,7 @@ impl Read {
             caller: Caller::new(cache, context),
             audience: Audience::of(context),
         };
+        party.audience.note_call();
         let mut read = Box::new(Self {
             party,
             strays: None,
@@ -441,6 +442,7 @@ impl Read {
         receive: &mut dyn FnMut(&AnyKey, AnyValue),
     ) -> Result<(), SharedError> {
         let mut jobs = mem::take(&mut self.jobs).into_iter().peekable();
+        let mut has_stand_in = false;
         for waiter in &mut self.waiters {
             let answer = match mem::replace(&mut waiter.state, State::New) {
                 State::Answered(answer) => answer,
@@ -451,7 +453,11 @@ impl Read {
             let newer = job.and_then(|flight| flight.answer().cloned());
             let answer = newer.unwrap_or(answer);
             self.party.audience.receive(&self.party.cache, &answer);
+            has_stand_in |= answer.is_stand_in;
             receive(&waiter.key, answer.value);
+        }
+        if !has_stand_in {
+            self.party.audience.note_answer();
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::{hash::BuildHasher, sync::Arc, time::Duration};
 
 use foldhash::quality::RandomState;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     life::Life,
@@ -45,6 +46,8 @@ pub(crate) struct Config {
     pub weigh: Option<OfValue<usize>>,
     pub sizing: Sizing,
     pub max_age: Option<OfValue<Duration>>,
+    /// Whether the body's text shows that it adds tags or a cap to its value.
+    pub adds_limits: bool,
     pub digest: Option<AnyDigest>,
     /// `None` keeps the cache out of L2.
     pub serde: Option<ValueCodec>,
@@ -99,13 +102,16 @@ impl Config {
         value: &AnyValue,
         now: Time,
         took: Duration,
+        cap: Time,
         random: &Random,
     ) -> Option<Life> {
         let (fresh, whole) = self.options.spans(self.is_negative(value), random);
-        let whole = self
-            .max_age
-            .as_ref()
-            .map_or(whole, |cap| cap(value).min(whole));
-        (!whole.is_zero()).then(|| Life::new(now, fresh, whole, took))
+        let life = Life::new(now, fresh, whole, took).capped_at(cap);
+        (life.expires > now).then_some(life)
+    }
+
+    /// Stands for the function's code in the entries of values that were built from its own.
+    pub fn code(&self) -> u64 {
+        xxh3_64_with_seed(self.names.entries.as_bytes(), self.fingerprint)
     }
 }

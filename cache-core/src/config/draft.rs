@@ -54,6 +54,7 @@ impl Draft {
             weigh: None,
             sizing: Sizing::Unknown,
             max_age: None,
+            adds_limits: false,
             digest: None,
             serde: None,
         };

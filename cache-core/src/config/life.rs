@@ -14,7 +14,12 @@ pub(crate) struct Life {
     pub fresh_until: Time,
     pub expires: Time,
     pub load_micros: u32,
+    /// How many milliseconds after `expires` its [cap](Self::cap) is. A `Time` would add 8 bytes to
+    /// every entry.
+    pub cap_after: u32,
 }
+
+const NO_CAP: u32 = u32::MAX;
 
 impl Life {
     pub fn new(loaded_at: Time, fresh: Duration, whole: Duration, load_time: Duration) -> Self {
@@ -24,6 +29,26 @@ impl Life {
             fresh_until: loaded_at + fresh.min(whole),
             expires: loaded_at + whole,
             load_micros: load_time.as_micros().try_into().unwrap_or(u32::MAX),
+            cap_after: NO_CAP,
+        }
+    }
+
+    pub fn capped_at(mut self, cap: Time) -> Self {
+        if cap == Time::NEVER {
+            return self;
+        }
+        self.fresh_until = self.fresh_until.min(cap);
+        self.expires = self.expires.min(cap);
+        let millis = cap.since(self.expires).as_millis();
+        self.cap_after = u32::try_from(millis).unwrap_or(NO_CAP).min(NO_CAP - 1);
+        self
+    }
+
+    /// When all that is built from the value has to expire. A `ttl` does not count.
+    pub fn cap(&self) -> Time {
+        match self.cap_after {
+            NO_CAP => Time::NEVER,
+            millis => self.expires + Duration::from_millis(millis.into()),
         }
     }
 

@@ -94,10 +94,7 @@ impl Options {
     /// The fresh time and the whole life of a new value, before `max_age`.
     pub fn spans(&self, is_negative: bool, random: &Random) -> (Duration, Duration) {
         if is_negative {
-            let life = self
-                .negative_ttl
-                .unwrap_or(self.ttl.min(Duration::from_secs(30)));
-            return (life, life);
+            return (self.negative_life(), self.negative_life());
         }
         let mut fresh = self.ttl;
         if !self.jitter.is_zero() {
@@ -107,6 +104,11 @@ impl Options {
             fresh,
             fresh.saturating_add(self.stale.max(self.stale_if_error)),
         )
+    }
+
+    pub fn negative_life(&self) -> Duration {
+        let default = self.ttl.min(Duration::from_secs(30));
+        self.negative_ttl.unwrap_or(default)
     }
 
     /// No value lives longer, counted from the start of a load that is not taken over.

@@ -33,10 +33,6 @@ pub(super) fn fault(options: &Options, facts: &Facts) -> Option<String> {
             "the value is an `Option`; call `optional`, so that `None` gets `negative_ttl`",
         ),
         (
-            !optional && options.negative_ttl.is_some(),
-            "`negative_ttl` needs an `Option`",
-        ),
-        (
             !fallible && !options.stale_if_error.is_zero(),
             "`stale_if_error` needs a `Result`",
         ),

@@ -15,12 +15,14 @@ pub(crate) use bound::AnyInstance;
 pub use observer::Observed;
 pub(crate) use observer::Observer;
 
-use crate::{base::runtime, dependencies::Tracker};
+use crate::{base::runtime, dependencies::Tracker, invalidate::WriteScope};
 
 #[derive(Clone, Default)]
 pub(crate) struct Context {
     pub instance: Option<AnyInstance>,
     pub is_bypassed: bool,
+    /// That of the `#[invalidates]` function whose body is running. It comes with `is_bypassed`.
+    pub write_scope: Option<Arc<WriteScope>>,
     /// Inside a `consistent` that L2 could not confirm.
     pub is_unconfirmed: bool,
     /// The tracker of the load whose body is running.
@@ -72,6 +74,11 @@ pub(crate) fn instance() -> Option<AnyInstance> {
     entered().or_else(bound::instance)
 }
 
+/// The scope of the write around the caller, unless that has ended.
+pub(crate) fn write_scope() -> Option<Arc<WriteScope>> {
+    read(|context| context.write_scope.clone()).filter(|scope| scope.is_open())
+}
+
 fn entered() -> Option<AnyInstance> {
     read(|context| context.instance.clone())
 }
@@ -116,6 +123,12 @@ impl Context {
     /// The load that calls are made for. A spawned task may outlive it.
     pub fn running_load(&self) -> Option<&Arc<Tracker>> {
         self.tracker.as_ref().filter(|tracker| tracker.is_running())
+    }
+
+    /// The context of a write's body, whose reads must be current and may never be committed.
+    pub fn enter_write(&mut self, scope: &Arc<WriteScope>) {
+        self.is_bypassed = true;
+        self.write_scope = Some(scope.clone());
     }
 
     /// The context of a load's body.

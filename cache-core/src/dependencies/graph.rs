@@ -16,7 +16,7 @@ use std::{
 
 use foldhash::{fast::FixedState, quality::RandomState};
 use nohash_hasher::IntMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::{
@@ -78,6 +78,8 @@ enum Role {
         shard: Arc<Shard>,
     },
     Entry(Weak<dyn Holder>, EntryId),
+    /// The code of some functions. Nothing invalidates it, but another build's differs.
+    Code(Vec<u64>),
     /// All that one load has read. The entries of a batch share it.
     Group,
 }
@@ -85,6 +87,10 @@ enum Role {
 impl Node {
     pub fn of_entry(holder: Weak<dyn Holder>, id: EntryId) -> Arc<Self> {
         Self::new(Role::Entry(holder, id))
+    }
+
+    pub fn of_code(codes: Vec<u64>) -> Arc<Self> {
+        Self::new(Role::Code(codes))
     }
 
     pub fn group() -> Arc<Self> {
@@ -162,31 +168,35 @@ impl Node {
         self.links.lock().depth
     }
 
-    /// The nodes of the names that it was built from, unless they are more than L2 takes.
-    pub(super) fn name_nodes(self: &Arc<Self>) -> Option<Vec<Arc<Self>>> {
-        let mut nodes = Vec::new();
+    /// The nodes of the names and the code that it was built from, unless L2 can't take the names.
+    pub(super) fn leaves(self: &Arc<Self>) -> Option<Vec<Arc<Self>>> {
+        let mut leaves = Vec::new();
+        let mut names = 0;
         let is_whole = self.all_sources(|source| {
-            if source.name().is_some() {
-                nodes.push(source.clone());
+            if matches!(source.role, Role::Name { .. } | Role::Code(_)) {
+                leaves.push(source.clone());
             }
-            nodes.len() <= MAX_TARGETS && source.name() != Some(&ANY_NAME)
+            names += usize::from(source.name().is_some());
+            names <= MAX_TARGETS && source.name() != Some(&ANY_NAME)
         });
-        if !is_whole {
-            return None;
-        }
-        Some(nodes)
+        is_whole.then_some(leaves)
     }
 
-    /// As [`name_nodes`](Self::name_nodes), in a fixed order.
-    pub fn names(self: &Arc<Self>) -> Option<Vec<Target>> {
-        let nodes = self.name_nodes()?;
-        let mut names: Vec<_> = nodes
-            .iter()
-            .filter_map(|node| node.name().cloned())
-            .collect();
+    /// The names and the codes of its [leaves](Self::leaves), each in a fixed order.
+    pub fn names_and_codes(self: &Arc<Self>) -> Option<(Vec<Target>, Vec<u64>)> {
+        let mut names = Vec::new();
+        let mut codes = Vec::new();
+        for leaf in self.leaves()? {
+            names.extend(leaf.name().cloned());
+            if let Role::Code(own) = &leaf.role {
+                codes.extend(own);
+            }
+        }
         names.sort_unstable();
         names.dedup();
-        Some(names)
+        codes.sort_unstable();
+        codes.dedup();
+        Some((names, codes))
     }
 
     fn name(&self) -> Option<&Target> {
@@ -267,6 +277,8 @@ pub(crate) struct Dependencies {
     hasher: RandomState,
     shards: [Arc<Shard>; 64],
     is_any_name_used: AtomicBool,
+    /// The node that stands for any name but this one.
+    any_other: Mutex<Option<(Target, Weak<Node>)>>,
     pub(super) trust: Arc<Trust>,
     pub history: History,
 }
@@ -277,6 +289,7 @@ impl Dependencies {
             hasher: RandomState::default(),
             shards: std::array::from_fn(|_| Arc::default()),
             is_any_name_used: AtomicBool::new(false),
+            any_other: Mutex::default(),
             trust,
             history: History::default(),
         }
@@ -310,30 +323,53 @@ impl Dependencies {
         self.node(&ANY_NAME)
     }
 
+    /// For a written value whose sources are unknown, and which outlives its own key's invalidation.
+    /// There is one at a time, since each write would invalidate the others anyway.
+    pub fn node_of_any_name_but(&self, own: Target) -> Arc<Node> {
+        self.is_any_name_used.store(true, SeqCst);
+        let (hash, shard) = self.locate(&ANY_NAME);
+        let node = Node::new(Role::Name {
+            name: ANY_NAME,
+            hash,
+            shard: shard.clone(),
+        });
+        let mut current = self.any_other.lock();
+        let before = current.replace((own, Arc::downgrade(&node)));
+        drop(self.walk(before.map(|(_, node)| node), current));
+        node
+    }
+
     /// The invalidation is in force once this returns. The returned walks free the entries that it
     /// covers. There are none if nothing depends on the name.
     pub fn invalidate(&self, name: &Target) -> impl Iterator<Item = Walk> + use<> {
-        let own = self.walk_from(name);
-        let any = if self.is_any_name_used.load(SeqCst) {
-            self.walk_from(&ANY_NAME)
-        } else {
-            None
-        };
-        own.into_iter().chain(any)
+        let mut walks = [self.walk_from(name), None, None];
+        if self.is_any_name_used.load(SeqCst) {
+            walks[1] = self.walk_from(&ANY_NAME);
+            let mut current = self.any_other.lock();
+            let other = current.take_if(|(own, _)| own != name);
+            walks[2] = self.walk(other.map(|(_, node)| node), current);
+        }
+        walks.into_iter().flatten()
     }
 
     fn walk_from(&self, name: &Target) -> Option<Walk> {
         let (hash, shard) = self.locate(name);
         let mut nodes = shard.lock();
-        let node = nodes.remove(&hash)?.upgrade()?;
-        // The walk begins, and marks the node, under the shard's lock. Otherwise:
-        // 1. Invalidation A removes the node from the shard.
-        // 2. Invalidation B of the same name finds no node, and returns.
-        // 3. B's caller reads an entry. It finds no walk and no mark, and gets the old value.
+        self.walk(nodes.remove(&hash), nodes)
+    }
+
+    /// Begins a walk from a node that was just taken from under `lock`.
+    ///
+    /// The walk begins, and marks the node, before the lock is released. Otherwise:
+    /// 1. Invalidation A takes the node.
+    /// 2. Invalidation B of the same name finds no node, and returns.
+    /// 3. B's caller reads an entry. It finds no walk and no mark, and gets the old value.
+    fn walk<T>(&self, node: Option<Weak<Node>>, lock: MutexGuard<'_, T>) -> Option<Walk> {
+        let node = node?.upgrade()?;
         self.trust.begin_walk();
         let order = next_in_order();
         node.mark(order);
-        drop(nodes);
+        drop(lock);
         let dependents = mem::take(&mut node.links.lock().dependents);
         Some(Walk {
             order,

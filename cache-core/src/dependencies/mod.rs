@@ -7,5 +7,5 @@ mod tracker;
 mod trust;
 
 pub(crate) use graph::{Dependencies, EntryId, Holder, Node};
-pub(crate) use tracker::{Nesting, Tracker};
+pub(crate) use tracker::{Limits, Nesting, Tracker};
 pub(crate) use trust::Trust;

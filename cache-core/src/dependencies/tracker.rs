@@ -4,6 +4,7 @@ use std::{
     collections::HashSet,
     iter, mem,
     sync::{Arc, OnceLock, Weak, atomic::Ordering::SeqCst},
+    time::Duration,
 };
 
 use foldhash::fast::FixedState;
@@ -66,8 +67,21 @@ struct State {
     seen: HashSet<usize, FixedState>,
     /// The loads that the body is waiting for.
     nested: Vec<Weak<Tracker>>,
-    trusted_until: Option<Time>,
+    limits: Limits,
     is_running: bool,
+}
+
+/// What a run of a body has learnt of how long its value may last.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// What the body asked for. It counts from the body's end.
+    pub max_age: Duration,
+    /// The earliest cap of a value that it read.
+    pub expires_by: Time,
+    /// A source is trusted only until then, unless the log is heard again.
+    pub trusted_until: Time,
+    /// Calls that failed, gave a stand-in, were dropped or are still running.
+    pub unanswered: usize,
 }
 
 impl Tracker {
@@ -83,7 +97,12 @@ impl Tracker {
             node: None,
             seen: HashSet::default(),
             nested: Vec::new(),
-            trusted_until: None,
+            limits: Limits {
+                max_age: Duration::MAX,
+                expires_by: Time::NEVER,
+                trusted_until: Time::NEVER,
+                unanswered: 0,
+            },
             is_running: true,
         };
         let tracker = Arc::new(Self {
@@ -107,14 +126,12 @@ impl Tracker {
         pass.clone()
     }
 
-    /// Notes a source that is trusted only until `time`, unless the log is heard again.
-    pub fn trust_until(&self, time: Time) {
-        let earliest = &mut self.state.lock().trusted_until;
-        *earliest = Some(earliest.map_or(time, |other| other.min(time)));
+    pub fn limit(&self, change: impl FnOnce(&mut Limits)) {
+        change(&mut self.state.lock().limits);
     }
 
-    pub fn trusted_until(&self) -> Option<Time> {
-        self.state.lock().trusted_until
+    pub fn limits(&self) -> Limits {
+        self.state.lock().limits
     }
 
     pub fn is_running(&self) -> bool {
@@ -128,13 +145,17 @@ impl Tracker {
         }
     }
 
+    pub fn depend_on_code(&self, code: &Arc<Node>) {
+        self.state.lock().add(code);
+    }
+
     pub fn depend_on(&self, source: &Arc<Node>) {
         let mut state = self.state.lock();
         if source.depth() < DEEPEST {
             return state.add(source);
         }
         let any_name = || vec![self.dependencies.node_of_any_name()];
-        for name in source.name_nodes().unwrap_or_else(any_name) {
+        for name in source.leaves().unwrap_or_else(any_name) {
             state.add(&name);
         }
         if !source.is_valid(&self.dependencies.trust) {

@@ -78,21 +78,14 @@ impl Intents {
         })
     }
 
-    /// Waits the time budget at most. If L2 does not have the intent by then, a round notes it.
-    pub async fn hold(self: &Arc<Self>, client: &Client, targets: &[Target]) -> HeldIntent {
+    /// The next rounds note it, if [`HeldIntent::note`] does not.
+    pub fn hold(self: &Arc<Self>, targets: &[Target]) -> HeldIntent {
         let held = HeldIntent {
             intents: self.clone(),
             id: self.random.token(),
             began: self.clock.now(),
         };
         self.outbox.add_to_write(held.when(), targets);
-        let intents = [Intent {
-            id: held.id,
-            targets: targets.to_vec(),
-            repeat_in: None,
-        }];
-        let request = |limit| client.l2.hold_intents(&intents, limit);
-        runtime::on_current(client.spend(&mut Budget::default(), request)).await;
         held
     }
 
@@ -232,6 +225,23 @@ impl Notes {
 }
 
 impl HeldIntent {
+    /// Waits the time budget at most.
+    pub(super) fn note(
+        &self,
+        client: Arc<Client>,
+        targets: &[Target],
+    ) -> impl Future<Output = ()> + Send + use<> {
+        let intents = [Intent {
+            id: self.id,
+            targets: targets.to_vec(),
+            repeat_in: None,
+        }];
+        runtime::on_current(async move {
+            let request = |limit| client.l2.hold_intents(&intents, limit);
+            client.spend(&mut Budget::default(), request).await;
+        })
+    }
+
     fn when(&self) -> When {
         When::AfterWrite {
             intent: self.id,

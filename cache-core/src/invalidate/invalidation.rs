@@ -9,6 +9,7 @@ use crate::{
 };
 
 /// How the entry of a [`Target::Key`] is found in this process.
+#[derive(Clone)]
 pub(super) enum Removal {
     /// Each cache of that name parses the key from the id.
     ById,
@@ -32,6 +33,10 @@ impl Invalidation {
             invalidation.add_key(cache, key);
         }
         invalidation
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.targets.is_empty()
     }
 
     pub fn add(&mut self, target: Target) {

@@ -10,10 +10,12 @@ mod invalidator;
 mod link;
 mod outbox;
 mod registry;
+mod scope;
 mod sender;
 
 pub(crate) use intents::HeldIntent;
 pub(crate) use invalidation::Invalidation;
 pub use invalidator::Health;
 pub(crate) use invalidator::Invalidator;
+pub(crate) use scope::WriteScope;
 pub use sender::Reach;

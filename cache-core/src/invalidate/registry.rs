@@ -1,7 +1,7 @@
 //! An instance's caches, by the names that invalidations use.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
 };
 
@@ -13,14 +13,21 @@ use crate::{
     l1::L1,
 };
 
-/// A cache is listed under its function's name and, if that differs, under its entries' name.
+/// The [codes](crate::config::Config::code) of the `#[cached]` functions that this process has used.
+static ANNOTATED: RwLock<BTreeSet<u64>> = RwLock::new(BTreeSet::new());
+
 #[derive(Default)]
-pub(crate) struct Registry(RwLock<BTreeMap<Arc<str>, Vec<Weak<L1>>>>);
+pub(crate) struct Registry {
+    /// A cache is listed under its function's name and, if that differs, under its entries' name.
+    by_name: RwLock<BTreeMap<Arc<str>, Vec<Weak<L1>>>>,
+    /// The codes of the caches that came from a builder, which belong to one instance.
+    built: RwLock<BTreeSet<u64>>,
+}
 
 impl Registry {
     pub fn add(&self, cache: &Arc<L1>) -> Result<(), Error> {
         let names = &cache.config.names;
-        let mut by_name = self.0.write();
+        let mut by_name = self.by_name.write();
         let namesakes = by_name.entry(names.function.clone()).or_default();
         namesakes.retain(|other| other.strong_count() > 0);
         // The macro checks its functions against each other.
@@ -40,11 +47,23 @@ impl Registry {
                 .or_default()
                 .push(Arc::downgrade(cache));
         }
+        let codes = match names.source {
+            NameSource::Builder => &self.built,
+            NameSource::Attribute | NameSource::Path => &ANNOTATED,
+        };
+        codes.write().insert(cache.config.code());
         Ok(())
     }
 
+    /// Whether each of these is the code of a function here. A function is known from its first use.
+    pub fn has_all(&self, codes: &[u64]) -> bool {
+        let annotated = ANNOTATED.read();
+        let built = self.built.read();
+        (codes.iter()).all(|code| annotated.contains(code) || built.contains(code))
+    }
+
     pub fn named(&self, name: &str) -> Vec<Arc<L1>> {
-        let by_name = self.0.read();
+        let by_name = self.by_name.read();
         by_name
             .get(name)
             .into_iter()
@@ -57,7 +76,7 @@ impl Registry {
     pub fn all(&self) -> Vec<Arc<L1>> {
         let mut all = Vec::new();
         let mut aliases = Vec::new();
-        self.0.write().retain(|name, caches| {
+        self.by_name.write().retain(|name, caches| {
             caches.retain(|cache| cache.strong_count() > 0);
             for cache in caches.iter().filter_map(Weak::upgrade) {
                 if cache.config.names.entries == *name {

@@ -23,7 +23,8 @@ const MOST_FAILURES: u32 = 32;
 /// How far an invalidation went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reach {
-    /// This process only: no Redis is installed.
+    /// This process only: no Redis is installed. Inside an [`invalidates`](crate::invalidates)
+    /// function it may also mean that Redis has not acknowledged it yet.
     Local,
     /// Redis has it, and other instances hear of it within milliseconds.
     Everywhere,

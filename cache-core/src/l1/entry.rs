@@ -29,6 +29,8 @@ pub(crate) struct Answer {
     pub known_good: Time,
     /// As [`Entry::node`].
     pub node: Option<Arc<Node>>,
+    /// As [`Life::cap`].
+    pub cap: Time,
     /// `None` unless it came from one of the tiers.
     pub life: Option<Life>,
     /// Whether it took a wait for a load, here or on another instance.
@@ -56,6 +58,7 @@ impl From<Entry> for Answer {
             loaded_at: entry.life.loaded_at,
             known_good: entry.known_good,
             node: entry.node,
+            cap: entry.life.cap(),
             life: Some(entry.life),
             has_waited: false,
             is_stand_in: false,

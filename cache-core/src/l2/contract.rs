@@ -129,6 +129,8 @@ pub struct Settings {
     pub max_lag: Duration,
     /// The largest encoded value that goes to L2, in bytes.
     pub max_value_size: usize,
+    /// Instances share values only if this is the same.
+    pub version: String,
 }
 
 impl Default for Settings {
@@ -137,6 +139,7 @@ impl Default for Settings {
             time_budget: Duration::from_millis(250),
             max_lag: Duration::from_secs(5),
             max_value_size: 4 << 20,
+            version: String::new(),
         }
     }
 }

@@ -3,6 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
+    contract::Settings,
     format::{self, Header, Stored},
     leases::Lease,
     log::Position,
@@ -19,12 +20,14 @@ use crate::{
 pub(crate) struct Sources {
     /// A [list of names](format::name_list).
     pub names: Vec<u8>,
+    pub codes: Vec<[u8; 8]>,
     pub stamp: u64,
 }
 
 /// Ties an entry to its key, to its tags and to the build that wrote it.
-fn identity(config: &Config, address: &Address) -> u64 {
-    let mut identity = xxh3_64_with_seed(address.id.as_bytes(), config.fingerprint);
+fn identity(config: &Config, address: &Address, settings: &Settings) -> u64 {
+    let build = xxh3_64_with_seed(settings.version.as_bytes(), config.fingerprint);
+    let mut identity = xxh3_64_with_seed(address.id.as_bytes(), build);
     for tag in &address.tags {
         identity = xxh3_64_with_seed(tag.as_bytes(), identity);
     }
@@ -39,25 +42,26 @@ pub(crate) fn encode(
     (value, life): (&AnyValue, &Life),
     sources: &Sources,
     position: Position,
-    max_size: usize,
+    settings: &Settings,
 ) -> Option<Vec<u8>> {
     let grant = lease.grant?;
     let header = Header {
         token: lease.token,
-        identity: identity(config, &lease.address),
+        identity: identity(config, &lease.address, settings),
         lineage: grant.lineage,
         fresh: life.fresh_until.since(life.loaded_at),
         life: life.expires.since(life.loaded_at),
         load_time: life.load_time(),
         stamp: grant.stamp.wrapping_add(sources.stamp),
         position,
+        cap_after: life.cap_after,
     };
     let own = format::name_list(&lease.address.names());
-    let mut bytes = format::begin(&header, &own, &sources.names);
+    let mut bytes = format::begin(&header, &own, &sources.names, &sources.codes);
     let encoded = config
         .serde
         .as_ref()?
-        .encode(&**value, &mut bytes, max_size);
+        .encode(&**value, &mut bytes, settings.max_value_size);
     if let Err(refusal) = encoded {
         counters.refuse(refusal);
         return None;
@@ -71,8 +75,10 @@ pub(crate) fn open<'a>(
     config: &Config,
     address: &Address,
     seen: &'a Snapshot,
+    settings: &Settings,
 ) -> Option<Stored<'a>> {
-    format::open(&seen.entry).filter(|stored| stored.header.identity == identity(config, address))
+    let stored = format::open(&seen.entry)?;
+    (stored.header.identity == identity(config, address, settings)).then_some(stored)
 }
 
 /// The value and the life of an entry that a read sent at `sent` found.
@@ -92,8 +98,7 @@ pub(crate) fn decode(
     };
     // Only spans cross between hosts, so their wall clocks need not agree.
     let age = header.life.saturating_sub(seen.remaining);
-    Some((
-        value,
-        Life::new(sent - age, header.fresh, header.life, header.load_time),
-    ))
+    let mut life = Life::new(sent - age, header.fresh, header.life, header.load_time);
+    life.cap_after = header.cap_after;
+    Some((value, life))
 }

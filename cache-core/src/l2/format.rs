@@ -11,11 +11,13 @@
 //! | 24 | The three durations, in nanoseconds |
 //! | 8 | The stamp |
 //! | 24 | The position's epoch (8) and index (16) |
+//! | 4 | The cap |
 //! | 4 and more | The entry's own names |
 //! | 4 and more | The names of its dependencies |
+//! | 4 and more | The codes of the functions among those, of 8 bytes each |
 //! | The rest | The payload |
 //!
-//! Each run of names starts with its length in bytes. Then each name has its kind (1), its length
+//! Each list starts with its length in bytes. Then each name has its kind (1), its length
 //! (2) and its text.
 
 #[cfg(test)]
@@ -57,6 +59,8 @@ pub struct Header {
     pub stamp: u64,
     /// The value reflects every invalidation of those names that the log has up to here.
     pub position: Position,
+    /// How many milliseconds values that are built from it may outlast it. The most means for ever.
+    pub cap_after: u32,
 }
 
 /// The bytes of some names.
@@ -72,6 +76,8 @@ pub struct Stored<'a> {
     pub own: NameList<'a>,
     /// What the value was built from.
     pub dependencies: NameList<'a>,
+    /// Stands for the code of the cached functions that gave those values.
+    pub codes: &'a [[u8; 8]],
     /// The encoded value.
     pub payload: &'a [u8],
 }
@@ -103,7 +109,12 @@ fn push_name(list: &mut Vec<u8>, kind: u8, text: &str) {
 }
 
 /// All but the payload. Append that, then [`seal`] it.
-pub(crate) fn begin(header: &Header, own: &[u8], dependencies: &[u8]) -> Vec<u8> {
+pub(crate) fn begin(
+    header: &Header,
+    own: &[u8],
+    dependencies: &[u8],
+    codes: &[[u8; 8]],
+) -> Vec<u8> {
     let words = [
         header.token,
         0,
@@ -119,7 +130,8 @@ pub(crate) fn begin(header: &Header, own: &[u8], dependencies: &[u8]) -> Vec<u8>
     entry.push(FORMAT);
     entry.extend(words.map(u64::to_le_bytes).as_flattened());
     entry.extend(header.position.index.to_le_bytes());
-    for list in [own, dependencies] {
+    entry.extend(header.cap_after.to_le_bytes());
+    for list in [own, dependencies, codes.as_flattened()] {
         entry.extend((list.len() as u32).to_le_bytes());
         entry.extend(list);
     }
@@ -152,11 +164,13 @@ pub fn open(entry: &[u8]) -> Option<Stored<'_>> {
             epoch: take_word(&mut rest)?,
             index: u128::from_le_bytes(take(&mut rest)?),
         },
+        cap_after: u32::from_le_bytes(take(&mut rest)?),
     };
     Some(Stored {
         header,
         own: take_list(&mut rest)?,
         dependencies: take_list(&mut rest)?,
+        codes: take_list(&mut rest)?.0.as_chunks().0,
         payload: rest,
     })
 }

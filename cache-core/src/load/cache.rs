@@ -11,6 +11,7 @@ use std::{
 use super::{
     backoff::{Attempt, Backoff},
     call_graph::CallGraph,
+    evidence::{Body, Evidence},
     lead::Lead,
     limiter::Limiter,
     window::Windows,
@@ -54,6 +55,8 @@ pub(crate) struct AnyCache {
     pub invalidator: Arc<Invalidator>,
     /// What invalidates all of it.
     pub name: Target,
+    /// Stands for its code among the sources of other values.
+    pub code: Arc<Node>,
     pub clock: Clock,
     pub counters: Arc<Counters>,
     pub trust: Arc<Trust>,
@@ -63,6 +66,7 @@ pub(crate) struct AnyCache {
     pub loads_in_place: AtomicBool,
     /// What the call graph knows it by.
     pub(super) number: u64,
+    pub(super) evidence: Evidence,
     pub(super) random: Random,
     pub(super) background_work: Arc<BackgroundWork>,
     pub(super) backoff: Arc<Backoff>,
@@ -90,8 +94,15 @@ impl AnyCache {
             clock, invalidator, ..
         } = services;
         let limiter = |most| Limiter::new(most, clock.clone(), l1.counters.clone());
+        let body = if l1.config.adds_limits {
+            Body::AddsLimits
+        } else {
+            Body::Unknown
+        };
         Self {
             config: l1.config.clone(),
+            code: Node::of_code(vec![l1.config.code()]),
+            evidence: Evidence::new(body),
             name: Target::Function(l1.config.names.function.to_string()),
             counters: l1.counters.clone(),
             trust: invalidator.trust.clone(),
@@ -206,6 +217,7 @@ impl AnyCache {
 
     /// Puts an entry from L2 in L1, unless its key was invalidated since `flight` began.
     pub fn keep_found(&self, flight: &Arc<Flight>, entry: &Entry, now: Time) {
+        self.learn_from(entry);
         let row = self.l1.row(flight, entry, now);
         let mut lock = self.l1.lock(&flight.key);
         // Invalidations mark a flight only while it is listed.
@@ -213,6 +225,13 @@ impl AnyCache {
         if is_listed && self.l1.is_current(flight) {
             self.l1.replace(&mut lock, row);
         }
+    }
+
+    /// Notes what an entry from L2 shows of the body.
+    pub(super) fn learn_from(&self, entry: &Entry) {
+        let has_cap = entry.life.cap() != Time::NEVER && self.config.max_age.is_none();
+        let is_negative = self.config.is_negative(&entry.value);
+        (self.evidence).note(entry.node.is_some() || has_cap, is_negative);
     }
 
     /// The right to be the one who reloads a key that still has an old value, if that is due.

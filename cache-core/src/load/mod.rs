@@ -14,6 +14,7 @@ mod body;
 mod cache;
 mod call_graph;
 mod caller;
+mod evidence;
 mod fetch;
 pub(crate) mod freshness;
 mod lead;

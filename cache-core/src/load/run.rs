@@ -131,13 +131,17 @@ impl Load {
         let mut store = Store::new(&self.cache, &self.tracker, self.started, took, budget);
         store.share_sources_among(self.leads.len());
         for (lead, value) in self.leads.drain(..).zip(&values.values) {
+            let is_negative = self.cache.config.is_negative(value);
+            self.cache.evidence.note(store.has_limits(), is_negative);
             // A stray may be this id's row, under another spelling.
-            let is_doubtful = values.strays.is_some() && self.cache.config.is_negative(value);
+            let is_doubtful = values.strays.is_some() && is_negative;
+            let answer = store.answer(value);
+            let cap = answer.cap;
             // Only a run of its own can tell whose the strays are.
             if !(is_doubtful && self.is_merged) {
-                lead.flight.set_answer(store.answer(value));
+                lead.flight.set_answer(answer);
             }
-            store.add(lead, value, is_doubtful);
+            store.add(lead, value, cap, is_doubtful);
         }
         match replacement {
             Some(replacement) => Some(Box::pin(replacement.store(store))),

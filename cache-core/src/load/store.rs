@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::{cache::AnyCache, lead::Lead};
 use crate::{
     base::{clock::Time, value::AnyValue},
-    dependencies::{Node, Tracker},
+    dependencies::{Limits, Node, Tracker},
     l1::{Answer, Ending, Entry, Purpose},
     l2::Budget,
 };
@@ -35,6 +35,7 @@ pub(super) struct Store {
     ended: Time,
     took: Duration,
     known_good: Time,
+    limits: Limits,
 }
 
 impl Store {
@@ -47,9 +48,10 @@ impl Store {
         budget: Budget,
     ) -> Self {
         let ended = cache.clock.now();
+        let limits = tracker.limits();
         let mut known_good = ended;
-        if let Some(time) = tracker.trusted_until() {
-            known_good = known_good.min(cache.l1.known_good_for(time));
+        if limits.trusted_until != Time::NEVER {
+            known_good = known_good.min(cache.l1.known_good_for(limits.trusted_until));
         }
         Self {
             cache: cache.clone(),
@@ -60,6 +62,7 @@ impl Store {
             ended,
             took,
             known_good,
+            limits,
         }
     }
 
@@ -69,19 +72,38 @@ impl Store {
         }
     }
 
+    /// Whether the body gave its values more than the function's options do.
+    pub fn has_limits(&self) -> bool {
+        self.sources.is_some() || self.limits.max_age != Duration::MAX
+    }
+
+    fn cap(&self, value: &AnyValue) -> Time {
+        let config = &self.cache.config;
+        let mut max_age = self.limits.max_age;
+        if let Some(of_value) = &config.max_age {
+            max_age = max_age.min(of_value(value));
+        }
+        if self.limits.unanswered > 0 {
+            max_age = max_age.min(config.options.negative_life());
+        }
+        self.limits.expires_by.min(self.ended + max_age)
+    }
+
     pub fn answer(&self, value: &AnyValue) -> Answer {
         Answer {
             value: value.clone(),
             loaded_at: self.ended,
             known_good: self.known_good,
             node: self.sources.clone(),
+            cap: self.cap(value),
             life: None,
             has_waited: true,
             is_stand_in: false,
         }
     }
 
-    pub fn add(&mut self, lead: Lead, value: &AnyValue, is_doubtful: bool) {
+    /// `cap` is that of its [answer](Self::answer).
+    pub fn add(&mut self, lead: Lead, value: &AnyValue, cap: Time, is_doubtful: bool) {
         let cache = &self.cache;
         match lead.flight.purpose {
             Purpose::Uncached => return,
@@ -93,7 +115,7 @@ impl Store {
         }
         let mut life = None;
         if !is_doubtful {
-            life = (cache.config).life(value, self.ended, self.took, &cache.random);
+            life = (cache.config).life(value, self.ended, self.took, cap, &cache.random);
         }
         let entry = life.map(|life| Entry {
             value: value.clone(),
@@ -210,6 +232,10 @@ impl Store {
         let key = &lead.flight.key;
         // A value that was invalidated meanwhile may have been right when it was served.
         if !cache.l1.is_current(&lead.flight) {
+            return;
+        }
+        // A body that went without an inner value is no judge.
+        if self.limits.unanswered > 0 {
             return;
         }
         let Some(served) = &lead.old else { return };

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::Instant;
 use tracing::Span;
 
 use super::{
     body::InLoad,
     cache::AnyCache,
+    evidence::Body,
     lead::Lead,
     replace::{Replacement, seize},
     store::Store,
@@ -21,11 +22,11 @@ use crate::{
         value::AnyValue,
     },
     config::shape::Convert,
-    context::Context,
+    context::{self, Context},
     dependencies::{Nesting, Tracker},
     invalidate::Invalidation,
     l1::Purpose,
-    l2::{Budget, Target},
+    l2::{Address, Budget, Lease, Target},
 };
 
 /// No cache has this number.
@@ -71,7 +72,7 @@ impl Drop for EndOnDrop {
 }
 
 impl PendingWrite {
-    /// Notes the write's intent and seizes its lease, in one round trip.
+    /// Notes the write's intent and seizes its lease, usually in one round trip.
     fn begin(cache: &Arc<AnyCache>, key: AnyKey) -> BoxFuture<'_, Box<Self>> {
         Box::pin(runtime::on_current(async move {
             let context = Context::current();
@@ -89,13 +90,20 @@ impl PendingWrite {
             let began = next_in_order();
             let mut budget = Budget::default();
             let invalidation = Invalidation::of_keys(&cache.l1, [key.clone()]);
-            let (intent, mut leases) = tokio::join!(
+            let invalidator = &cache.invalidator;
+            // The write around this one may commit it, so that one invalidates the key as well.
+            let scope = context::write_scope();
+            let added = scope.map(|scope| scope.add(invalidator, &invalidation));
+            replacement.intent = invalidator.hold_intent(&invalidation);
+            let intent = replacement.intent.as_ref();
+            let noted = intent.map(|intent| invalidator.note_intent(intent, &invalidation));
+            let (_, _, (body, lease)) = tokio::join!(
                 biased;
-                cache.invalidator.hold_intent(&invalidation),
-                seize(cache, &addresses, &mut budget),
+                OptionFuture::from(added),
+                OptionFuture::from(noted),
+                prepare_l2(cache, &addresses, &mut budget),
             );
-            replacement.intent = intent;
-            lead.lease = leases.next().flatten();
+            lead.lease = lease;
 
             // A write holds no permit, so its calls count as those of the load around it.
             let parent = context.running_load();
@@ -105,9 +113,21 @@ impl PendingWrite {
                 is_tracked: false,
                 within_batch: parent.is_some_and(|load| load.nesting.within_batch),
             };
-            let own_name = Some(Target::Key(cache.config.names.id(&key)));
+            let own_name = Target::Key(cache.config.names.id(&key));
             let dependencies = cache.dependencies.clone();
-            let tracker = Tracker::new(function, nesting, began, own_name, dependencies);
+            let tracker = Tracker::new(
+                function,
+                nesting,
+                began,
+                Some(own_name.clone()),
+                dependencies,
+            );
+            if body == Body::Unknown && lead.flight.purpose == Purpose::Replace {
+                // A load might have given the value any name, and any cap.
+                tracker.depend_on(&cache.dependencies.node_of_any_name_but(own_name));
+                let max_age = cache.config.options.negative_life();
+                tracker.limit(|limits| limits.max_age = max_age);
+            }
             _ = lead.flight.tracker.set(tracker.clone());
             Box::new(Self {
                 cache: cache.clone(),
@@ -130,7 +150,28 @@ impl PendingWrite {
             took,
             self.budget,
         );
-        store.add(self.lead, value, false);
+        let is_doubtful = self.cache.evidence.body() == Body::AddsLimits;
+        store.add(self.lead, value, store.answer(value).cap, is_doubtful);
         Box::pin(runtime::on_current(self.replacement.store(store)))
     }
+}
+
+/// Finds out what is known of the body. Seizes the lease if the written value may go to L2.
+async fn prepare_l2(
+    cache: &AnyCache,
+    addresses: &[Arc<Address>],
+    budget: &mut Budget,
+) -> (Body, Option<Box<Lease>>) {
+    if cache.evidence.body() == Body::Unknown && !addresses.is_empty() {
+        for found in cache.remote.read(addresses, false, budget).await {
+            if let Some(entry) = found.and_then(|found| found.entry) {
+                cache.learn_from(&entry);
+            }
+        }
+    }
+    let body = cache.evidence.body();
+    if body != Body::Plain {
+        return (body, None);
+    }
+    (body, seize(cache, addresses, budget).await.next().flatten())
 }

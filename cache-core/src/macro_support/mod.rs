@@ -23,11 +23,11 @@ pub use self::{
     bounds::{KeyPart, Owned},
     failures::{error_ttl, timeout},
     identity::Parameter,
-    options::{audit, negative_ttl, serialized, sized, stale_if_error, weigh},
+    options::{adds_limits, audit, serialized, sized, stale_if_error, weigh},
     probe::{builder, probe},
     site::Site,
     tags::probe_tag_part,
-    writes::{add_keys, probe_output},
+    writes::{add_keys, may_be_transaction, probe_output},
 };
 pub use crate::{
     api::{Write, Writing},

@@ -12,7 +12,7 @@ use crate::{
     api::Builder,
     base::key::Key,
     codec::Comparison,
-    config::shape::{Fallible, Optional, Shape},
+    config::shape::{Fallible, Shape},
 };
 
 #[diagnostic::on_unimplemented(
@@ -66,19 +66,10 @@ pub fn audit<K: Key, S: Shape<Value: Comparable>>(
     builder.audit(share.into())
 }
 
-#[diagnostic::on_unimplemented(
-    message = "`negative_ttl` has no effect on a function that can't return `None`",
-    label = "remove this, or return `Option<T>` or `Result<Option<T>, E>`"
-)]
-pub trait HasNone: Shape {}
-
-#[diagnostic::do_not_recommend]
-impl<T> HasNone for Optional<T> where Self: Shape {}
-#[diagnostic::do_not_recommend]
-impl<T, E> HasNone for Fallible<Optional<T>, E> where Self: Shape {}
-
-pub fn negative_ttl<K: Key, S: HasNone>(builder: Builder<K, S>, ttl: Duration) -> Builder<K, S> {
-    builder.negative_ttl(ttl)
+/// For a function whose text calls `tag` or `max_age`.
+pub fn adds_limits<K: Key, S: Shape>(mut builder: Builder<K, S>) -> Builder<K, S> {
+    builder.draft.config.adds_limits = true;
+    builder
 }
 
 #[diagnostic::on_unimplemented(

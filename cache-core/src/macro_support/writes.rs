@@ -1,6 +1,6 @@
 //! What `#[invalidates]` needs to know about its function's arguments and result.
 
-use std::{convert::identity, marker::PhantomData};
+use std::{any::type_name, convert::identity, marker::PhantomData};
 
 use super::{list::List, probe::probe_type};
 use crate::{
@@ -57,6 +57,17 @@ pub fn add_keys<K, R: 'static, Form>(
     keys: impl Keys<K, Form>,
 ) {
     keys.add_to(write, cache);
+}
+
+/// Whether an argument may borrow an open transaction. A borrowed connection may be one, and so may
+/// any `&mut` borrow that is given for a generic type.
+pub fn may_be_transaction<T>(_: &T, is_generic: bool) -> bool {
+    let Some(borrowed) = type_name::<T>().strip_prefix('&') else {
+        return false;
+    };
+    let path = borrowed.split_once('<').map_or(borrowed, |(path, _)| path);
+    let is_exclusive = path.starts_with("mut ");
+    path.ends_with("Transaction") || is_exclusive && (is_generic || path.ends_with("Connection"))
 }
 
 probe_type! {

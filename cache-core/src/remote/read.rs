@@ -36,6 +36,7 @@ struct Opened<'a> {
 /// What an entry was built from. The entries of a batch share it.
 struct Watchlist<'a> {
     list: NameList<'a>,
+    codes: &'a [[u8; 8]],
     names: Arc<[Target]>,
     /// An invalidation of any of the names marks it.
     node: Arc<Node>,
@@ -134,10 +135,11 @@ impl Remote {
         terms: ReadTerms,
         watched: &mut Vec<Arc<Watchlist<'a>>>,
     ) -> Option<Opened<'a>> {
-        let stored = l2::entry::open(&self.l1.config, address, seen)?;
+        let settings = &self.client()?.settings;
+        let stored = l2::entry::open(&self.l1.config, address, seen, settings)?;
         let mut sources = None;
         if !stored.dependencies.is_empty() {
-            sources = Some(self.watch(stored.dependencies, watched)?);
+            sources = Some(self.watch(&stored, watched)?);
         }
         let candidate = Candidate {
             address,
@@ -155,22 +157,38 @@ impl Remote {
         })
     }
 
-    /// Finds `list` among those that are `known`, or adds it with a node for its names.
+    /// Finds the entry's sources among those that are `known`, or adds them with a node. `None` if
+    /// it was built by code that this build may not have.
     fn watch<'a>(
         &self,
-        list: NameList<'a>,
+        stored: &Stored<'a>,
         known: &mut Vec<Arc<Watchlist<'a>>>,
     ) -> Option<Arc<Watchlist<'a>>> {
-        if let Some(sources) = known.iter().rfind(|sources| sources.list == list) {
+        let list = stored.dependencies;
+        let is_same =
+            |other: &&Arc<Watchlist<'a>>| other.list == list && other.codes == stored.codes;
+        if let Some(sources) = known.iter().rfind(is_same) {
             return Some(sources.clone());
         }
         self.has_dependencies.store(true, Relaxed);
+        let codes = Vec::from_iter(stored.codes.iter().copied().map(u64::from_le_bytes));
+        if !self.invalidator.registry.has_all(&codes) {
+            return None;
+        }
         let names: Arc<[Target]> = list.names()?.into();
         let node = Node::group();
         for name in names.iter() {
             node.depend_on(&self.invalidator.dependencies.node(name));
         }
-        let sources = Arc::new(Watchlist { list, names, node });
+        if !codes.is_empty() {
+            node.depend_on(&Node::of_code(codes));
+        }
+        let sources = Arc::new(Watchlist {
+            list,
+            codes: stored.codes,
+            names,
+            node,
+        });
         known.push(sources.clone());
         Some(sources)
     }

@@ -114,7 +114,7 @@ impl Remote {
             (&entry.value, &entry.life),
             &listed.sources,
             position,
-            client.settings.max_value_size,
+            &client.settings,
         )
     }
 
@@ -130,12 +130,12 @@ impl Remote {
         let counters = &self.l1.counters;
         let trust = &self.invalidator.trust;
         self.has_dependencies.store(true, Relaxed);
-        let names = sources.names();
+        let listed = sources.names_and_codes();
         if !sources.is_valid(trust) {
             return Err(Unstamped::Unsure);
         }
-        let Some(names) = names else {
-            counters.refuse("it has more than 1,000 dependencies and tags");
+        let Some((names, codes)) = listed else {
+            counters.refuse("it has more than 1,000 dependencies and tags, or unknown ones");
             return Err(Unstamped::TooMany);
         };
         if names.len() * entries > MOST_LISTED {
@@ -158,6 +158,7 @@ impl Remote {
         Ok(Listed {
             sources: Sources {
                 names: format::name_list(&names),
+                codes: codes.into_iter().map(u64::to_le_bytes).collect(),
                 stamp: stamped.stamp,
             },
             valid_through: Some(stamped.log_end),

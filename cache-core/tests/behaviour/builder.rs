@@ -68,10 +68,6 @@ fn contradictions_are_refused_with_their_cause() {
             "the name is empty",
         ),
         (
-            refusal(plain().negative_ttl(secs(1)).build()),
-            "needs an `Option`",
-        ),
-        (
             refusal(plain().stale_if_error(secs(1)).build()),
             "needs a `Result`",
         ),

@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{ExprPath, Ident, Type, parse_quote, visit_mut::VisitMut};
+use syn::{ExprPath, Ident, PatIdent, Type, parse_quote, visit_mut::VisitMut};
 
 use super::{
     body,
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::Writer,
     parse::{KeyCall, Style},
-    syntax::{at, local},
+    syntax::{at, bare_type, local, words},
 };
 
 pub fn function(writer: &Writer) -> TokenStream {
@@ -29,6 +29,7 @@ pub fn function(writer: &Writer) -> TokenStream {
     let statements = if function.style == Style::Plain {
         let check = quote_spanned!(at(&function.output)=> #probe.is_no_future(););
         let run = body::in_closure(&private, Some(&output), &block);
+        let run = quote!(#writing.around_plain(move || #run));
         quote! {
             #targets
             let #writing = #private::block_on(#write.begin());
@@ -44,7 +45,7 @@ pub fn function(writer: &Writer) -> TokenStream {
             let #writing = #write.begin().await;
             // The result is out of scope at the next `await`, since its error may not be `Send`.
             let (#has_failed, #held) = {
-                let #result = async move #body.await;
+                let #result = #writing.around(async move #body).await;
                 (#probe.has_failed(&#result), match #probe.hold(#result) {
                     ::core::result::Result::Ok(#held) => #held,
                     ::core::result::Result::Err(#result) => return #result,
@@ -70,9 +71,47 @@ fn targets(writer: &Writer, private: &TokenStream) -> TokenStream {
     });
     let all = (writer.targets.all.iter().map(handle)).map(|cache| quote!(#write.all(&#cache)));
     let steps = keys.chain(tags).chain(all);
+    let transaction = transaction(writer, private);
     quote! {
+        #[allow(unused_mut)]
         let mut #write = #private::Write::new();
         #(#[allow(clippy::used_underscore_binding)] let () = #steps;)*
+        #transaction
+    }
+}
+
+/// Tells the write if an argument is a transaction. Only its type's name shows that.
+fn transaction(writer: &Writer, private: &TokenStream) -> TokenStream {
+    let function = &writer.function;
+    let signature = &function.item.sig;
+    let used = words(&function.item.block);
+    let mut checks = Vec::new();
+    for argument in &function.arguments {
+        let is_generic = match bare_type(&argument.ty) {
+            Type::ImplTrait(_) => true,
+            Type::Path(ty) => (signature.generics.type_params())
+                .any(|parameter| ty.path.is_ident(&parameter.ident)),
+            _ => false,
+        };
+        // To mention an unused argument would make a returned future hold it.
+        if let Some(PatIdent { ident, .. }) = argument.variable()
+            && !argument.is_receiver()
+            && used.contains(&ident.to_string())
+        {
+            checks.push(quote!(#private::may_be_transaction(&#ident, #is_generic)));
+        }
+    }
+    if checks.is_empty() {
+        return quote!();
+    }
+    let write = local("write");
+    let name = signature.ident.to_string();
+    quote! {
+        #[allow(clippy::used_underscore_binding)]
+        let () = if #(#checks)||* {
+            static __WARNED: ::std::sync::Once = ::std::sync::Once::new();
+            #write.borrows_transaction(#name, &__WARNED);
+        };
     }
 }
 

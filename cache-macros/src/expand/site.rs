@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::{Model, Part},
     parse::{Setting, Value},
-    syntax::{at, crate_path, local, words},
+    syntax::{at, calls_any, crate_path, local, words},
 };
 
 /// Evaluates to a `CachedFn`. The function and its handle each have a copy.
@@ -109,6 +109,9 @@ fn builder(model: &Model) -> TokenStream {
     for setting in &model.options.settings {
         chain = apply(model, setting, chain);
     }
+    if calls_any(&model.function.item.block, &["tag", "max_age"]) {
+        chain = quote_spanned!(span=> #private::adds_limits(#chain));
+    }
     let tags = (!model.tags.is_empty()).then(|| {
         let tags = tags::of_key(model);
         quote_spanned!(span=> #setup.tags::<#key>(#tags);)
@@ -140,7 +143,7 @@ fn apply(model: &Model, setting: &Setting, builder: TokenStream) -> TokenStream 
             let setup = local("setup");
             quote_spanned!(span=> #this.batched().batch(#setup.count("batch", #value)))
         }
-        "negative_ttl" | "stale_if_error" | "weigh" | "audit" => {
+        "stale_if_error" | "weigh" | "audit" => {
             quote_spanned!(span=> #private::#method(#this, #value))
         }
         "timeout" => {

@@ -1,6 +1,5 @@
 //! What stands between the parentheses of `#[invalidates]`.
 
-use proc_macro2::Span;
 use syn::{
     Error, Expr, ExprPath, Ident, Path, Result, Token,
     ext::IdentExt,
@@ -59,9 +58,6 @@ impl Parse for Targets {
             if !input.is_empty() {
                 input.parse::<Token![,]>()?;
             }
-        }
-        if targets.keys.is_empty() && targets.tags.is_empty() && targets.all.is_empty() {
-            return Err(misuse(Span::call_site()));
         }
         Ok(targets)
     }

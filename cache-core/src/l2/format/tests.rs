@@ -16,6 +16,7 @@ const HEADER: Header = Header {
         epoch: 0x77,
         index: 0x88,
     },
+    cap_after: 0x99,
 };
 
 fn dependencies() -> [Target; 2] {
@@ -25,7 +26,7 @@ fn dependencies() -> [Target; 2] {
 fn sealed(header: &Header, payload: &[u8]) -> Vec<u8> {
     let own = name_list(&[Target::Function("f".into())]);
     let dependencies = name_list(&dependencies());
-    let mut bytes = begin(header, &own, &dependencies);
+    let mut bytes = begin(header, &own, &dependencies, &[[0xee; 8]]);
     bytes.extend(payload);
     seal(&mut bytes, header);
     bytes
@@ -45,11 +46,14 @@ fn golden_entry() {
         "6600000000000000",
         "7700000000000000",
         "88000000000000000000000000000000",
+        "99000000",
         "04000000",
         "66010066",
         "0c000000",
         "6b040067283129",
         "740200c3a9",
+        "08000000",
+        "eeeeeeeeeeeeeeee",
         "abcd",
     );
     assert_eq!(hex::encode(sealed(&HEADER, &[0xab, 0xcd])), golden);

@@ -6,9 +6,9 @@ async fn price(id: u64) {}
 #[cached(ttl = 60)]
 async fn stock(shop: u8, id: u64) {}
 
-//~ #[invalidates => say what to invalidate, as in `keys = [price(id)]`
-#[invalidates]
-async fn nothing() {}
+//~ price) => say what to invalidate, as in `keys = [price(id)]`
+#[invalidates(price)]
+async fn no_option() {}
 
 //~ key => unknown option `key`; the options are keys, tags, all, crate
 #[invalidates(key = [price(1)])]

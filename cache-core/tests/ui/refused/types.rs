@@ -58,12 +58,6 @@ async fn nested() -> Option<Outcome> {
     None
 }
 
-//~ negative_ttl => `negative_ttl` has no effect on a function that can't return `None`
-#[cached(ttl = 60, negative_ttl = 5)]
-async fn never_none() -> Outcome {
-    Ok(0)
-}
-
 //~ stale_if_error => `stale_if_error` has no effect on a function that can't fail
 #[cached(ttl = 60, stale_if_error = 5)]
 async fn never_fails() {}
