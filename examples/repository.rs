@@ -1,4 +1,4 @@
-//! A repository behind a trait. Caching adds two lines to it: an attribute and an invalidation.
+//! A repository behind a trait, with a transaction across two of its functions.
 //!
 //! ```sh
 //! cargo run --example repository    # uses Redis if REDIS_URL is set
@@ -9,13 +9,15 @@ use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use cache_core::Instance;
-use rusqlite::{Connection, OptionalExtension};
+use cache_core::{Instance, cached, invalidates};
+use rusqlite::{Connection, OptionalExtension, Transaction};
 
 #[async_trait]
 trait Plans: Send + Sync {
     async fn plan_of(&self, account: &str) -> Result<Option<String>>;
     async fn set_plan(&self, account: &str, plan: &str) -> Result<()>;
+    /// Moves an account's plan to a new account.
+    async fn transfer(&self, from: &str, to: &str) -> Result<()>;
 }
 
 struct SqlitePlans(Mutex<Connection>);
@@ -23,20 +25,42 @@ struct SqlitePlans(Mutex<Connection>);
 #[async_trait]
 impl Plans for SqlitePlans {
     // `skip(self)` says that every `SqlitePlans` gives the same answers. If not, use `key(..)`.
-    #[cache_core::cached(ttl = 600, skip(self), name = "plans")]
+    #[cached(ttl = 600, skip(self), name = "plans", tags = ["account:{account}"])]
     async fn plan_of(&self, account: &str) -> Result<Option<String>> {
         let select = "SELECT plan FROM plans WHERE account = ?";
         let plan = self.db().query_row(select, [account], |row| row.get(0));
         plan.optional().context("can't read the plan")
     }
 
+    #[invalidates]
     async fn set_plan(&self, account: &str, plan: &str) -> Result<()> {
-        self.db()
-            .execute("REPLACE INTO plans VALUES (?, ?)", [account, plan])?;
-        // The write is done whatever Redis says: an invalidation that fails is logged and retried.
-        _ = cache_core::named("plans").invalidate(account).await;
-        Ok(())
+        let mut db = self.db();
+        let tx = db.transaction()?;
+        put_plan(&tx, account, plan)?;
+        Ok(tx.commit()?)
     }
+
+    // The function that commits needs no targets. It takes over those of the functions it calls.
+    #[invalidates]
+    async fn transfer(&self, from: &str, to: &str) -> Result<()> {
+        let mut db = self.db();
+        let tx = db.transaction()?;
+        let plan = remove_plan(&tx, from)?;
+        put_plan(&tx, to, &plan)?;
+        Ok(tx.commit()?)
+    }
+}
+
+#[invalidates(tags = ["account:{account}"])]
+fn put_plan(tx: &Transaction, account: &str, plan: &str) -> Result<()> {
+    tx.execute("REPLACE INTO plans VALUES (?, ?)", [account, plan])?;
+    Ok(())
+}
+
+#[invalidates(tags = ["account:{account}"])]
+fn remove_plan(tx: &Transaction, account: &str) -> Result<String> {
+    let delete = "DELETE FROM plans WHERE account = ? RETURNING plan";
+    Ok(tx.query_row(delete, [account], |row| row.get(0))?)
 }
 
 impl SqlitePlans {
@@ -79,6 +103,12 @@ async fn main() -> Result<()> {
         queries()
     );
     ensure!(plan == "pro" && queries() == 2);
+
+    plans.transfer("bakery", "cafe").await?;
+    let old = plans.plan_of("bakery").await?;
+    let new = plans.plan_of("cafe").await?;
+    println!("After a transfer, the old account has {old:?} and the new one {new:?}.");
+    ensure!(old.is_none() && new == Some(plan));
     Ok(())
 }
 
@@ -113,6 +143,19 @@ mod tests {
 
         plans.set_plan("florist", "pro").await?;
         assert_eq!(plans.plan_of("florist").await?.unwrap(), "pro");
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_transfer_invalidates_both_accounts() -> Result<()> {
+        let _entered = Instance::for_test().enter();
+        let plans = SqlitePlans::open()?;
+        plans.plan_of("bakery").await?;
+        plans.plan_of("cafe").await?;
+
+        plans.transfer("bakery", "cafe").await?;
+        assert_eq!(plans.plan_of("bakery").await?, None);
+        assert_eq!(plans.plan_of("cafe").await?.unwrap(), "free");
         Ok(())
     }
 

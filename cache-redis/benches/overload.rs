@@ -335,6 +335,7 @@ async fn distant_writes(count: u64) -> String {
         start(hasty(&proxy.url())).await,
         start(hasty(&server.url())).await,
     );
+    read_rows(&writer, count..count + 1).await;
     proxy.delay(Duration::from_millis(70));
     let write = |id| async move {
         row_cache()

@@ -99,7 +99,7 @@ async fn a_refresh_does_not_give_way_to_its_own_inner_calls() {
             if node > 0 {
                 return 1;
             }
-            let (left, right) = join!(sum(1), sum(2));
+            let (left, right) = cache_core::untracked(async { join!(sum(1), sum(2)) }).await;
             left + right
         })
     }

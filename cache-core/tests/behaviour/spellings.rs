@@ -96,6 +96,7 @@ async fn one_instant_in_two_offsets_is_one_key() {
 #[tokio::test(start_paused = true)]
 async fn a_write_through_replaces_every_spelling() {
     let (db, a, b) = pair().await;
+    a.run(tax(&Db::default(), rate("7"))).await.unwrap();
     b.run(receipt(&db)).await.unwrap();
     db.set(1, 7);
     let write = async {
@@ -117,7 +118,10 @@ async fn racing_writes_of_two_spellings_never_leave_a_loser_cached() {
     let mut rng = fastrand::Rng::with_seed(5);
     for round in 0..300 {
         let (db, a, b) = pair().await;
-        [&a, &b].iter().for_each(|node| node.set_delay(ms(3)));
+        for node in [&a, &b] {
+            node.run(tax(&Db::default(), rate("7"))).await.unwrap();
+            node.set_delay(ms(3));
+        }
         let write = async |text, value, [before, after]: [u64; 2]| {
             let write = async {
                 sleep(ms(before)).await;

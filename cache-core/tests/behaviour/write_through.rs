@@ -14,6 +14,15 @@ rows! {
     local(ttl = 600, tiers = l1);
 }
 
+/// Instances that have seen a load, and so keep written values in both tiers.
+async fn warm_pair() -> (Db, Node, Node) {
+    let (db, a, b) = pair().await;
+    for node in [&a, &b] {
+        node.run(row(&Db::default(), 2)).await.unwrap();
+    }
+    (db, a, b)
+}
+
 /// Commits after `before` and returns after `after` more.
 async fn write(db: &Db, value: u32, before: Duration, after: Duration) -> Row {
     let write = async {
@@ -68,7 +77,7 @@ async fn with_l1_alone_other_instances_drop_the_key() {
 async fn racing_writers_and_readers_never_leave_a_loser_cached() {
     let mut rng = fastrand::Rng::with_seed(3);
     for round in 0..200 {
-        let (db, a, b) = pair().await;
+        let (db, a, b) = warm_pair().await;
         let other = if round % 2 == 0 { &a } else { &b };
         let mut pause = || ms(rng.u64(..40));
         let _ = join!(
@@ -86,7 +95,7 @@ async fn racing_writers_and_readers_never_leave_a_loser_cached() {
 #[tokio::test(start_paused = true)]
 async fn a_write_that_fails_is_cancelled_or_is_bypassed_invalidates() {
     for ending in ["fails", "cancelled", "bypassed"] {
-        let (db, a, b) = pair().await;
+        let (db, a, b) = warm_pair().await;
         let _ = join!(a.run(row(&db, 1)), b.run(row(&db, 1)));
         db.set(1, 7);
         let entered = a.instance.enter();
@@ -112,7 +121,7 @@ async fn a_write_that_fails_is_cancelled_or_is_bypassed_invalidates() {
 
 #[tokio::test(start_paused = true)]
 async fn a_write_succeeds_while_l2_is_silent_and_is_heard_of_later() {
-    let (db, a, b) = pair().await;
+    let (db, a, b) = warm_pair().await;
     b.run(row(&db, 1)).await.unwrap();
     a.set_wire(Wire::Silent);
     let (written, took) = timed(a.run(write(&db, 7, ms(5), ms(5)))).await;
@@ -123,7 +132,7 @@ async fn a_write_succeeds_while_l2_is_silent_and_is_heard_of_later() {
 
 #[tokio::test(start_paused = true)]
 async fn a_write_may_read_its_own_key() {
-    let (db, a, _b) = pair().await;
+    let (db, a, _b) = warm_pair().await;
     let _entered = a.instance.enter();
     let increment = async {
         let value = row(&db, 1).await?.map(|value| value + 1);
@@ -140,7 +149,7 @@ async fn a_write_may_read_its_own_key() {
 #[tokio::test(start_paused = true)]
 async fn a_write_that_commits_after_it_was_cancelled_or_failed_is_seen() {
     for (is_cancelled, commits_at) in [(true, 200), (false, 200), (true, 4000), (false, 20_000)] {
-        let (db, a, b) = pair().await;
+        let (db, a, b) = warm_pair().await;
         let given_up = async {
             sleep(ms(if is_cancelled { 99 } else { 49 })).await;
             anyhow::bail!("the statement timed out")
@@ -159,7 +168,7 @@ async fn a_write_that_commits_after_it_was_cancelled_or_failed_is_seen() {
 
 #[tokio::test(start_paused = true)]
 async fn another_instance_invalidates_for_a_writer_that_went_silent() {
-    let (db, a, b) = pair().await;
+    let (db, a, b) = warm_pair().await;
     b.run(row(&db, 1)).await.unwrap();
     let dies = async {
         sleep(ms(10)).await;
@@ -172,7 +181,7 @@ async fn another_instance_invalidates_for_a_writer_that_went_silent() {
 
 #[tokio::test(start_paused = true)]
 async fn a_write_that_ends_leaves_no_intent_behind() {
-    let (db, a, b) = pair().await;
+    let (db, a, b) = warm_pair().await;
     a.run(write(&db, 7, secs(10), ms(5))).await.unwrap();
     assert_eq!(
         (

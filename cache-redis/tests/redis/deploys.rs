@@ -40,6 +40,31 @@ async fn a_change_to_a_functions_text_retires_its_entries() {
     ]);
 }
 
+/// Its text is the same in every build.
+#[cached(ttl = 600, skip(price))]
+async fn bill(price: impl Future<Output = u32>) -> u32 {
+    price.await
+}
+
+#[test]
+fn a_change_to_an_inner_functions_text_retires_the_outer_value() {
+    deploy(&[
+        ("bill-of-first", 1),
+        ("bill-of-edited", 2),
+        ("bill-of-first", 3),
+    ]);
+}
+
+#[test]
+fn a_process_that_has_used_the_same_inner_function_takes_the_outer_value() {
+    deploy(&[("bill-of-first", 1), ("first-and-bill", 1)]);
+}
+
+#[test]
+fn the_version_of_a_build_retires_every_entry() {
+    deploy(&[("first@a", 1), ("first@a", 1), ("first@b", 3), ("first", 4)]);
+}
+
 /// Defines functions that differ only in these options.
 macro_rules! builds {
     ($($build:ident($($options:tt)*);)*) => {$(
@@ -99,12 +124,19 @@ async fn run_build(order: &str) {
     let [url, build, origin] = order.split(' ').collect::<Vec<_>>()[..] else {
         panic!("DEPLOY is not `url build origin`");
     };
-    patient(url).install().await.unwrap();
+    let (build, version) = build.split_once('@').unwrap_or((build, ""));
+    patient(url).version(version).install().await.unwrap();
     let origin = origin.parse().unwrap();
     let price = match build {
         "first" => first(origin).await,
         "renamed" => renamed(origin).await,
         "edited" => edited(origin).await,
+        "bill-of-first" => bill(first(origin)).await,
+        "bill-of-edited" => bill(edited(origin)).await,
+        "first-and-bill" => {
+            first(origin).await;
+            bill(async { origin }).await
+        }
         "untuned" => untuned(origin, &[0]).await.unwrap()[&0],
         "tuned" => tuned(origin, &[0]).await.unwrap()[&0],
         "without_l1" => without_l1(origin, &[0]).await.unwrap()[&0],

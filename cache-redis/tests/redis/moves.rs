@@ -216,6 +216,7 @@ async fn a_repaired_move_brings_back_no_value_that_was_written_over() {
     let cluster = Cluster::start();
     let app = start(&cluster, &Db::default()).await;
     let _entered = app.instance.enter();
+    written(0, 8).await;
     written_cache().write_through(&7, async { 1 }).await;
     assert_eq!(written(0, 7).await, 1, "its own announcement spares it");
     let write = async { written_cache().write_through(&7, async { 2 }).await };

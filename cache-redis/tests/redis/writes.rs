@@ -48,6 +48,10 @@ async fn a_write_takes_three_round_trips_once_its_versions_are_known() {
     let (server, db) = (Server::start(), Db::default());
     let proxy = Proxy::to(server.port());
     let (a, b) = App::pair(patient(&proxy.url()), &db).await;
+    // A written value goes to Redis only from an instance that has seen a loaded one.
+    for app in [&a, &b] {
+        app.instance.scope(row(&db, 2)).await;
+    }
     // A writer's first guess at the namespace's and the function's version may be wrong.
     for (writer, reader, round_trips) in [(&a, &b, 4), (&a, &b, 3), (&b, &a, 4), (&b, &a, 3)] {
         proxy.count("::row(");
