@@ -51,15 +51,18 @@ async fn keys_tags_and_whole_functions() {
 #[tokio::test]
 async fn targets_are_evaluated_before_the_body_and_invalidated_after_it() {
     #[invalidates(keys = [row(ids)], tags = ["row:{id}"])]
-    async fn write(mut id: u64, ids: Vec<u64>) -> u64 {
-        assert!(row_cache().peek(&id).is_some());
+    async fn write(mut id: u64, ids: Vec<u64>, before: u64) -> u64 {
+        assert_eq!(row_cache().stats().entries, before);
         id += ids.into_iter().sum::<u64>();
         yield_now().await;
         id
     }
 
     let _instance = isolate();
-    let checked = async { assert_eq!(assert_send(write(1, vec![2])).await, 3) };
+    let checked = async {
+        let before = row_cache().stats().entries;
+        assert_eq!(assert_send(write(1, vec![2], before)).await, 3);
+    };
     assert_eq!(invalidated(checked).await, [1, 2]);
 }
 

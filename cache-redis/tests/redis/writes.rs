@@ -71,6 +71,9 @@ async fn a_write_takes_three_round_trips_once_its_versions_are_known() {
 async fn racing_writers_and_a_reader_leave_the_last_value() {
     let (server, db) = (Server::start(), Db::default());
     let apps = join_all((0..3).map(|_| App::start(patient(&server.url()), &db))).await;
+    for app in &apps {
+        app.instance.scope(row(&db, 100)).await;
+    }
     let turns = |seed: u64| [seed % 3 * 50, seed / 3 % 3 * 50];
     for id in 0..81 {
         tokio::join!(
