@@ -12,7 +12,7 @@ use crate::{
     api::Instance,
     call::{OpenCache, Types},
     config::{Config, Draft, Names},
-    context::{self, Restore},
+    context::{self, Context, Restore},
 };
 
 /// One instantiation of a cached function, without its types.
@@ -70,13 +70,16 @@ impl Definition {
     /// Calls that begin before the guard is dropped run uncached.
     #[cold]
     pub fn bypass_for_borrow(&self) -> Restore {
-        self.warned_of_borrow.call_once(|| {
-            tracing::warn!(
-                cache = &*self.config.names.label,
-                "a skipped argument was given a `&mut` borrow, which may be a transaction, so such \
-                 calls are not cached; pass the pool to have them cached"
-            );
-        });
+        // Inside a write or `bypass`, the caller has asked for that.
+        if !Context::current().is_bypassed {
+            self.warned_of_borrow.call_once(|| {
+                tracing::warn!(
+                    cache = &*self.config.names.label,
+                    "a skipped argument was given a `&mut` borrow, which may be a transaction, so \
+                     such calls are not cached; pass the pool to have them cached"
+                );
+            });
+        }
         Restore::after(&|context| context.is_bypassed = true)
     }
 
