@@ -47,6 +47,8 @@ pub fn make_late(link: &Link, request: Request, by: u64) {
 async fn a_load_that_commits_while_a_replacement_is_announced_stores_nothing() {
     let (instance, link) = join(&Store::new(1)).await;
     let pair = Pair::on(&instance);
+    // A written value is kept once a load has shown what the body does.
+    pair.inner.get_or_load(&9, || async { 9 }).await;
     make_late(&link, Request::Publish, 100);
     let write = async {
         sleep(millis(10)).await;

@@ -85,8 +85,8 @@ pub struct Call {
     /// The load that made this call.
     pub within: Option<usize>,
     pub is_untracked: bool,
-    /// Whether its node was disabled when it began.
-    pub is_disabled: bool,
+    /// Whether it is in a writer's scope, or its node was disabled when it began.
+    pub is_uncached: bool,
     /// When the `consistent` around it was first polled.
     pub consistent: Option<Moment>,
     pub began: Moment,
@@ -107,6 +107,9 @@ pub struct Load {
     pub call: Option<usize>,
     /// What it gave to `tag`.
     pub tags: Vec<Tag>,
+    /// What it gave to `max_age`.
+    pub max_age: Option<u64>,
+    pub is_in_writer: bool,
     pub began: Moment,
     pub ended: Moment,
     /// `None` if it was dropped. A panic counts as an error.

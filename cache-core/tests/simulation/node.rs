@@ -28,6 +28,8 @@ pub struct Place {
     /// How many loads are around it.
     pub depth: usize,
     pub is_untracked: bool,
+    /// Whether it is in the body of an `#[invalidates]` function.
+    pub is_in_writer: bool,
 }
 
 /// Runs when its scope ends, by cancellation too.
@@ -77,7 +79,7 @@ impl Node {
     ) {
         let (world, spelling) = (&self.world, self.world.spelling(function));
         let way = match world.plan.functions[function].batch {
-            _ if world.chance(world.plan.refresh) => Way::Refresh,
+            _ if !place.is_in_writer && world.chance(world.plan.refresh) => Way::Refresh,
             None if world.chance(0.05) => Way::Peek,
             None if world.chance(0.2) => Way::Borrowing,
             _ => Way::Owning,
@@ -91,7 +93,7 @@ impl Node {
                 way,
                 within: place.within,
                 is_untracked: place.is_untracked,
-                is_disabled: history.nodes[self.id].is_disabled,
+                is_uncached: place.is_in_writer || history.nodes[self.id].is_disabled,
                 consistent,
                 began,
                 ended: Moment::NEVER,
@@ -105,7 +107,7 @@ impl Node {
             node: self.clone(),
             function,
             call,
-            depth: place.depth,
+            place,
         };
 
         let mut asked = self.ask(caller, keys, spelling, way).boxed();

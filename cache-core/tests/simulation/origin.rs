@@ -4,7 +4,7 @@ use std::{future, panic, sync::Arc};
 
 use cache_core::{propagate, tag, untracked};
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     history::{Answers, Failure, Load, Moment, Tag, Value},
@@ -20,7 +20,7 @@ pub struct Caller {
     pub node: Arc<Node>,
     pub function: usize,
     pub call: usize,
-    pub depth: usize,
+    pub place: Place,
 }
 
 /// The payload of the panics that the simulation makes on purpose.
@@ -30,7 +30,7 @@ impl Caller {
     pub async fn load(self, keys: Vec<u16>) -> Answers {
         (self
             .node
-            .run(self.function, keys, Some(self.call), self.depth))
+            .run(self.function, keys, Some(self.call), self.place))
         .await
     }
 }
@@ -42,7 +42,7 @@ impl Node {
         function: usize,
         keys: Vec<u16>,
         call: Option<usize>,
-        depth: usize,
+        place: Place,
     ) -> Answers {
         let (world, plan) = (&self.world, &self.world.plan);
         self.halt_if_crashed().await;
@@ -55,6 +55,8 @@ impl Node {
                 keys: keys.clone(),
                 call,
                 tags: Vec::new(),
+                max_age: None,
+                is_in_writer: place.is_in_writer,
                 began,
                 ended: Moment::NEVER,
                 answers: None,
@@ -75,7 +77,7 @@ impl Node {
         // No cycles but a key's call to itself: an earlier function, or no later key.
         let lowest = *keys.iter().min().expect("a load has keys");
         let callable = function + usize::from(call.is_some());
-        let count = (0..2).filter(|_| depth < DEEPEST_NESTING && world.chance(plan.nesting));
+        let count = (0..2).filter(|_| place.depth < DEEPEST_NESTING && world.chance(plan.nesting));
         let nested = count.filter(|_| callable > 0).map(|_| {
             let inner = world.random(|rng| rng.usize(..callable));
             let end = if inner < function {
@@ -83,7 +85,7 @@ impl Node {
             } else {
                 lowest + 1
             };
-            self.call_within(load, depth + 1, inner, world.keys(inner, end))
+            self.call_within(load, place, inner, world.keys(inner, end))
         });
         let nested: Vec<_> = nested.collect();
         // What is read last is the most likely to race with the store.
@@ -104,6 +106,11 @@ impl Node {
             world.record(|history, _| history.loads[load].tags.push(late));
             tag(late.to_string());
         }
+        if world.chance(plan.late_cap) {
+            let cap = world.random(|rng| pick(rng, &[0, 50, 400, 2000]));
+            world.record(|history, _| history.loads[load].max_age = Some(cap));
+            cache_core::max_age(millis(cap));
+        }
         self.maybe_panic();
         let max_age = match plan.functions[function].has_max_age {
             true => world.random(|rng| pick(rng, &[0, 50, 400, NEVER])),
@@ -121,20 +128,24 @@ impl Node {
     async fn call_within(
         self: &Arc<Self>,
         load: usize,
-        depth: usize,
+        outer: Place,
         function: usize,
         keys: Vec<u16>,
     ) {
         let place = Place {
             within: Some(load),
-            depth,
+            depth: outer.depth + 1,
             is_untracked: self.world.chance(0.15),
+            is_in_writer: outer.is_in_writer,
         };
         let mut call = self.clone().call(function, keys, place);
         if place.is_untracked {
             call = Box::pin(untracked(call));
         }
-        if !self.world.chance(0.25) {
+        if self.world.chance(self.world.plan.cancellation / 2.0) {
+            let patience = self.world.random(|rng| pick(rng, &[0, 2, 10, 50]));
+            _ = timeout(millis(patience), call).await;
+        } else if !self.world.chance(0.25) {
             call.await;
         } else if let Err(error) = tokio::spawn(propagate(call)).await {
             panic::resume_unwind(error.into_panic());

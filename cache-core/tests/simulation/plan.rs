@@ -169,6 +169,9 @@ pub struct Plan {
     pub slowness: f64,
     pub failure: f64,
     pub absence: f64,
+    pub late_cap: f64,
+    /// The share of the writers that are a scope around other operations.
+    pub transaction: f64,
 }
 
 impl Plan {
@@ -225,6 +228,8 @@ impl Plan {
             slowness: pick(rng, &[0.0, 0.0, 0.05]),
             failure: pick(rng, &[0.0, 0.0, 0.1, 0.5]),
             absence: pick(rng, &[0.0, 0.0, 0.2]),
+            late_cap: pick(rng, &[0.0, 0.0, 0.0, 0.3]),
+            transaction: pick(rng, &[0.0, 0.5, 1.0]),
         }
     }
 

@@ -58,6 +58,8 @@ async fn a_call_that_queued_while_its_key_was_written_is_no_hit() {
     let _entered = Instance::for_test().enter();
     let builder = Builder::new("f", 60 * SECOND).fallible().max_loads(1);
     let cache: Cache<u8, Output> = builder.build().unwrap();
+    // A written value is kept once a load has shown what the body does.
+    assert_eq!(cache.get_or_load(&9, || async { Ok(9) }).await, Ok(9));
     let (_, (queued, observed), _) = tokio::join!(
         biased;
         cache.get_or_load(&0, || after(SECOND, Ok(0))),

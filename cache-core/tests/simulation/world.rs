@@ -60,7 +60,7 @@ impl World {
     }
 
     /// What one call invalidates: a function, some of its keys, or some tags.
-    fn scopes(&self) -> Vec<Scope> {
+    pub fn scopes(&self) -> Vec<Scope> {
         let plan = &self.plan;
         self.random(|rng| {
             let (function, kind) = (rng.usize(..plan.functions.len()), rng.u8(..8));
@@ -160,7 +160,12 @@ impl Driver {
         self.look_at_every_key(200).await;
         // Earlier crashes are mostly followed by other invalidations, which hide a lost intent.
         if plan.crash * plan.writer > 0.0 {
-            self.spawn(0, self.hosts[0].node.clone().write(self.world.scopes()));
+            let node = self.hosts[0].node.clone();
+            if self.rng.f64() < plan.transaction {
+                self.spawn(0, node.transaction());
+            } else {
+                self.spawn(0, node.write(self.world.scopes()));
+            }
             sleep(millis(plan.load_time / 4)).await;
             self.crash(0).await;
             self.look_at_every_key(5200).await;
@@ -328,12 +333,14 @@ impl Driver {
         let patience = millis(rng.u64(patience / 2..=patience));
         let world = &self.world;
         let operation = if rng.f64() < plan.write_through {
-            node.write_through(function, key).boxed()
-        } else if rng.f64() < plan.writer {
+            node.write_through(function, key, Place::default()).boxed()
+        } else if rng.f64() < plan.writer * plan.transaction {
+            node.transaction().boxed()
+        } else if rng.f64() < plan.writer * (1.0 - plan.transaction) {
             let lists = (0..rng.u8(1..=2)).flat_map(|_| world.scopes());
             node.write(lists.collect()).boxed()
         } else if rng.f64() < plan.invalidation {
-            node.invalidate(world.scopes()).boxed()
+            node.invalidate(world.scopes(), Place::default()).boxed()
         } else {
             node.call(function, world.keys(function, plan.keys), Place::default())
         };

@@ -1,16 +1,21 @@
 //! The ways in which a node invalidates: by hand, by `write_through`, and as `#[invalidates]` does.
 
-use std::sync::Arc;
+use std::{panic, sync::Arc};
 
-use cache_core::{__private::Write, Error, Reach, flush, invalidate_tags, named};
+use cache_core::{__private::Write, Error, Reach, flush, invalidate_tags, named, propagate};
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::{
     functions::{self, with_cache},
     history::{Intent, Invalidation, Moment, Scope},
-    node::{Finally, Node},
+    node::{Finally, Node, Place},
     plan::{REPEATS, millis},
 };
+
+/// The invalidations that a transaction owes, by their place in the history.
+type Named = Mutex<Vec<(usize, Vec<Scope>)>>;
 
 impl Node {
     fn begin_invalidation(&self, scopes: &[Scope]) -> usize {
@@ -88,14 +93,16 @@ impl Node {
     }
 
     /// `scopes` are one function, some keys of one function, or some tags.
-    pub async fn invalidate(self: Arc<Self>, scopes: Vec<Scope>) {
+    pub async fn invalidate(self: Arc<Self>, scopes: Vec<Scope>, place: Place) {
         let index = self.begin_invalidation(&scopes);
         self.note(index, |noted, now| {
             (noted.cutoff, noted.in_force) = (now, now)
         });
         let _ended = Finally(|| self.acknowledge_behind(index));
-        if self.send(&scopes).await.is_ok() {
-            self.acknowledge(index);
+        match self.send(&scopes).await {
+            Ok(Reach::Local) if place.is_in_writer => self.write_returned(index),
+            Ok(_) => self.acknowledge(index),
+            Err(error) => assert!(!place.is_in_writer, "a write was aborted: {error}"),
         }
     }
 
@@ -126,10 +133,10 @@ impl Node {
         })
     }
 
-    pub async fn write_through(self: Arc<Self>, function: usize, key: u16) {
+    pub async fn write_through(self: Arc<Self>, function: usize, key: u16, place: Place) {
         let scopes = [Scope::Key { function, key }];
         let index = self.begin_invalidation(&scopes);
-        let has_value = parking_lot::Mutex::new(false);
+        let has_value = Mutex::new(false);
         let _ended = Finally(|| {
             self.note(index, |noted, now| noted.in_force = now);
             self.acknowledge_behind(index);
@@ -144,7 +151,7 @@ impl Node {
             self.note(index, |noted, _| noted.intent = Intent::Noted);
             self.take_time().await;
             self.note(index, |noted, now| noted.cutoff = now);
-            let value = self.run(function, vec![key], None, 0).await?[0];
+            let value = self.run(function, vec![key], None, place).await?[0];
             *has_value.lock() = true;
             Ok(value)
         };
@@ -181,7 +188,7 @@ impl Node {
         let mut is_in_doubt = true;
         let _ended = Finally(|| self.acknowledge_behind(index));
         {
-            let is_settled = parking_lot::Mutex::new(false);
+            let is_settled = Mutex::new(false);
             let _committed = Finally(|| {
                 self.note(index, |noted, now| {
                     (noted.cutoff, noted.in_force) = (now, now)
@@ -197,5 +204,95 @@ impl Node {
         }
         writing.finish(is_in_doubt).await;
         self.write_returned(index);
+    }
+
+    /// An `#[invalidates]` function with no targets. All that its steps name commits at its end.
+    pub async fn transaction(self: Arc<Self>) {
+        let world = &self.world;
+        let writing = Write::new().begin().await;
+        let named = Named::default();
+        let _ended = Finally(|| {
+            for &(index, _) in named.lock().iter() {
+                self.acknowledge_behind(index);
+            }
+        });
+        let is_in_doubt = world.chance(world.plan.failure);
+        {
+            let is_settled = Mutex::new(false);
+            let _committed = Finally(|| {
+                let mut all = Vec::new();
+                for (index, scopes) in named.lock().iter() {
+                    self.note(*index, |noted, now| {
+                        (noted.cutoff, noted.in_force) = (now, now)
+                    });
+                    all.extend_from_slice(scopes);
+                }
+                if !*is_settled.lock() && !all.is_empty() {
+                    self.commit_late(&all);
+                }
+            });
+            writing.around(self.steps(&named)).await;
+            self.maybe_panic();
+            *is_settled.lock() = !is_in_doubt;
+        }
+        writing.finish(is_in_doubt).await;
+        for &(index, _) in named.lock().iter() {
+            self.write_returned(index);
+        }
+    }
+
+    /// The body of a transaction.
+    async fn steps(self: &Arc<Self>, named: &Named) {
+        let world = &self.world;
+        for _ in 0..world.random(|rng| rng.u8(1..=4)) {
+            let (scopes, step) = self.step();
+            if scopes.is_empty() {
+                self.read_in_writer(step).await;
+                continue;
+            }
+            let index = self.begin_invalidation(&scopes);
+            self.note(index, |noted, _| noted.intent = Intent::Asked);
+            named.lock().push((index, scopes));
+            if world.chance(0.3) {
+                // A scope in between, whose end is not the commit.
+                let between = Write::new().begin().await;
+                between.around(step).await;
+                between.finish(false).await;
+            } else {
+                step.await;
+            }
+            self.note(index, |noted, _| noted.intent = Intent::Noted);
+        }
+        self.take_time().await;
+    }
+
+    /// One operation of a transaction, and what it names. A read names nothing.
+    fn step(self: &Arc<Self>) -> (Vec<Scope>, BoxFuture<'static, ()>) {
+        let (node, world) = (self.clone(), &self.world);
+        let place = Place {
+            is_in_writer: true,
+            ..Place::default()
+        };
+        let function = world.random(|rng| rng.usize(..world.plan.functions.len()));
+        let keys = world.keys(function, world.plan.keys);
+        let scopes = world.scopes();
+        match world.random(|rng| rng.u8(..7)) {
+            0 | 1 => (scopes.clone(), Box::pin(node.write(scopes))),
+            2 | 3 => (scopes.clone(), Box::pin(node.invalidate(scopes, place))),
+            4 => {
+                let key = keys[0];
+                let write = node.write_through(function, key, place);
+                (vec![Scope::Key { function, key }], Box::pin(write))
+            }
+            _ => (Vec::new(), node.call(function, keys, place)),
+        }
+    }
+
+    async fn read_in_writer(&self, read: BoxFuture<'static, ()>) {
+        if !self.world.chance(0.25) {
+            read.await;
+        } else if let Err(error) = tokio::spawn(propagate(read)).await {
+            panic::resume_unwind(error.into_panic());
+        }
     }
 }

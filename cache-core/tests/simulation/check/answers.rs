@@ -26,6 +26,7 @@ impl Run<'_> {
                 let check = |load| {
                     self.invalidation_wins(call, load, key)?;
                     self.bounded_age(call, load, answer)?;
+                    self.is_written_rightly(call, load)?;
                     self.not_replaced(call, load, key)?;
                     self.is_shared_rightly(call, load)
                 };
@@ -70,10 +71,15 @@ impl Run<'_> {
         } else {
             call.ended
         };
-        if served.ms <= load.ended.ms + options.spans(answer).1.max(storing) + 1 {
-            return Ok(());
+        if served.ms > load.ended.ms + options.spans(answer).1.max(storing) + 1 {
+            return Rule::BoundedAge.broken(format!("{call:?} got a value of {load:?}"));
         }
-        Rule::BoundedAge.broken(format!("{call:?} got a value of {load:?}"))
+        let cap = self.limits[load.id].latest_cap;
+        if served.ms > cap.max(load.ended.ms + storing) + 1 {
+            let evidence = format!("{call:?} got a value of {load:?}, capped at {cap} ms");
+            return Rule::InheritedCap.broken(evidence);
+        }
+        Ok(())
     }
 
     /// A successful load replaces the old entry, or removes it.
@@ -193,7 +199,7 @@ impl Run<'_> {
     }
 
     /// Whether a load of the key has failed here, or the call has waited too long for one.
-    fn met_trouble(&self, call: &Call, key: u16) -> bool {
+    pub fn met_trouble(&self, call: &Call, key: u16) -> bool {
         let options = self.options(call.function);
         let patience = options.soft_timeout.or(options.timeout);
         let is_late = |other: &Call| {

@@ -27,12 +27,15 @@ impl Run<'_> {
             .take_while(|first| first.began < second.began)
         {
             let in_l2 = self.meet_in_l2(self.call_of(first), self.call_of(second));
-            let is_kept = (in_l2 || options.l1_keeps()) && !is_stormy && !options.early_refresh;
+            let is_in_l1 = options.l1_keeps() && first.node == second.node;
+            let is_in_l2 = in_l2 && !self.may_miss_l2(first);
+            let is_kept = (is_in_l2 || is_in_l1) && !is_stormy && !options.early_refresh;
             for &key in second.keys.iter().filter(|key| first.keys.contains(key)) {
                 let is_running = second.began < self.end_of(first);
                 let is_fresh = first.answer(key).is_some_and(|answer| {
                     is_kept
-                        && second.began.ms + HEALTHY_LAG < first.ended.ms + options.spans(answer).0
+                        && second.began.ms + HEALTHY_LAG
+                            < first.ended.ms + self.sure_spans(first, answer).0
                 });
                 if (in_l2 || first.node == second.node)
                     && (is_running || is_fresh)
@@ -76,8 +79,9 @@ impl Run<'_> {
         // Of loads that overlap, the first to finish stores.
         let was_overtaken = || {
             self.loads_of(function).any(|third| {
-                let is_brief =
-                    |answer| third.ended.ms + options.spans(answer).0 <= until.ms + TIME_BUDGET;
+                let is_brief = |answer| {
+                    third.ended.ms + self.sure_spans(third, answer).0 <= until.ms + TIME_BUDGET
+                };
                 // The second call may not find its value in L2, and L1 may lose it.
                 let is_elsewhere = self.call_of(third).spelling != self.call_of(first).spelling
                     || !options.l1_keeps()
@@ -127,12 +131,12 @@ impl Run<'_> {
         let options = self.options(function);
         let is_shared = |load: &&Load| {
             let call = self.call_of(load);
-            load.keys.contains(&key) && call.way != Way::Refresh && !call.is_disabled
+            load.keys.contains(&key) && call.way != Way::Refresh && !call.is_uncached
         };
         self.loads_of(function).filter(is_shared).any(|load| {
-            let stored_nothing = load
-                .answer(key)
-                .is_some_and(|answer| options.spans(answer).1 == 0);
+            let stored_nothing = load.answer(key).is_some_and(|answer| {
+                self.sure_spans(load, answer).1 == 0 || self.may_miss_l2(load)
+            });
             let timed_out = options.timeout.is_some() && load.was_dropped();
             // A batch may have held the key through an earlier load. A lease precedes its load.
             let held_since = match options.batch {
@@ -157,6 +161,7 @@ impl Run<'_> {
             load.node == last.node
                 && (load.began..load.ended).contains(&last.began)
                 && last.began.ms < permit_ends
+                && !load.is_in_writer
                 && !self.may_have_a_pass(load)
         });
         let running: Vec<_> = running.collect();

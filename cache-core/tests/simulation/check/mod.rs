@@ -2,10 +2,12 @@
 
 mod answers;
 mod invalidations;
+mod limits;
 mod loads;
 mod origins;
 mod scopes;
 mod sources;
+mod written;
 
 use std::{fmt, iter};
 
@@ -13,6 +15,7 @@ use cache_core::l2::MAX_QUEUE_TIME;
 
 use self::{
     invalidations::{Binding, Effect},
+    limits::Limits,
     sources::{Names, Sources},
 };
 use crate::{
@@ -27,6 +30,10 @@ pub enum Rule {
     InvalidationWins,
     OneLoadPerKey,
     BoundedAge,
+    /// A value ends with the caps of all that it was built from.
+    InheritedCap,
+    /// A written value is kept only as far as the function's body is known.
+    WrittenValue,
     MaxLoads,
     /// No call waits for nothing.
     Progress,
@@ -39,8 +46,8 @@ pub enum Rule {
     Window,
     Refresh,
     Observe,
-    /// A disabled instance shares nothing.
-    Disabled,
+    /// A disabled instance shares nothing, and nor does a writer's scope.
+    Uncached,
 }
 
 pub struct Violation {
@@ -76,6 +83,8 @@ struct Run<'a> {
     /// For each load, when the first call that it may be for began.
     asked: Vec<Moment>,
     sources: Sources,
+    /// For each load.
+    limits: Vec<Limits>,
     bindings: Vec<Binding>,
     effects: Vec<Effect>,
 }
@@ -89,7 +98,7 @@ pub fn all(plan: &Plan, history: &History) -> Verdict {
         let is_load = |load: &&Load| load.function == function && load.call.is_some();
         history.loads.iter().filter(is_load).collect()
     };
-    let run = Run {
+    let mut run = Run {
         plan,
         history,
         loads: (0..plan.functions.len()).map(loads_of).collect(),
@@ -101,7 +110,9 @@ pub fn all(plan: &Plan, history: &History) -> Verdict {
         sources: Sources::new(plan, history),
         effects: invalidations::effects(plan, history, &bindings),
         bindings,
+        limits: vec![Limits::NONE; history.loads.len()],
     };
+    run.work_out_limits();
     for rule in [
         Run::answers,
         Run::progress,
@@ -208,7 +219,7 @@ impl Run<'_> {
     /// Whether the call is sure to use the tiers, and to wait for the key's load if there is one.
     fn is_ordinary(&self, call: &Call, key: u16) -> bool {
         let is_batch = |outer: &Load| self.options(outer.function).batch.is_some();
-        !(call.is_disabled
+        !(call.is_uncached
             || call.way == Way::Refresh
             || self.plan.is_stormy() && self.is_in_consistent(call)
             || self.is_reentrant(call, key)
@@ -223,7 +234,7 @@ impl Options {
         self.takeover_after.min(after_timeouts)
     }
 
-    /// How long an answer is sure to be fresh, and how long it may be served at most.
+    /// How long an answer is sure to be fresh, and may be served at most, by the options alone.
     fn spans(&self, answer: Option<Value>) -> (u64, u64) {
         let Some(Value { max_age, .. }) = answer else {
             return (self.negative_ttl, self.negative_ttl);

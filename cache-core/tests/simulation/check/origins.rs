@@ -90,7 +90,7 @@ impl Run<'_> {
                 || other.ended.ms + HEALTHY_LAG < asked
                 || call.ended < other.ended
         };
-        let (fresh, whole) = options.spans(last.answer(key).flatten());
+        let (fresh, whole) = self.sure_spans(last, last.answer(key).flatten());
         // A value that was stale when the call began was served then.
         let lasts_until = |window: u64| last.ended.ms + (fresh + window).min(whole);
         let lasts = call.ended.ms + HEALTHY_LAG < lasts_until(options.stale_if_error)
@@ -107,7 +107,8 @@ impl Run<'_> {
             && !self.loads_of(call.function).any(hides_it)
             && lasts
             && last.ended.ms + HEALTHY_LAG < call.began.ms
-            && (self.meet_in_l2(loader, call) || last.node == call.node && options.l1_keeps())
+            && (self.meet_in_l2(loader, call) && !self.may_miss_l2(last)
+                || last.node == call.node && options.l1_keeps())
             && [loader, call]
                 .iter()
                 .all(|call| self.is_ordinary(call, key))

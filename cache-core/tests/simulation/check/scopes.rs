@@ -13,21 +13,21 @@ impl Run<'_> {
         load.call.is_some() && ptr::eq(self.call_of(load), call)
     }
 
-    /// What a disabled instance loads goes to its own caller alone, and so does the error of a refresh.
+    /// What an uncached call loads goes to its own caller alone, and so does the error of a refresh.
     pub fn is_shared_rightly(&self, call: &Call, load: &Load) -> Verdict {
         let rule = match load.call.map(|_| self.call_of(load)) {
             _ if self.is_own(call, load) => return Ok(()),
-            Some(loader) if loader.is_disabled => Rule::Disabled,
+            Some(loader) if loader.is_uncached => Rule::Uncached,
             Some(loader) if loader.way == Way::Refresh && load.has_failed() => Rule::Refresh,
             _ => return Ok(()),
         };
         rule.broken(format!("{call:?} got an answer of {load:?}"))
     }
 
-    /// A refresh, and a call on a disabled instance, gets what its own run of the body gave.
+    /// A refresh, and an uncached call, gets what its own run of the body gave.
     pub fn loads_for_itself(&self, call: &Call) -> Verdict {
         let rule = match call.way {
-            _ if call.is_disabled => Rule::Disabled,
+            _ if call.is_uncached => Rule::Uncached,
             Way::Refresh => Rule::Refresh,
             _ => return Ok(()),
         };

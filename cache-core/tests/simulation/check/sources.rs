@@ -2,6 +2,7 @@
 
 use std::ops::BitOr;
 
+use super::written::{is_body_unknown, may_body_be_unknown};
 use crate::{
     history::{Call, Failure, History, Load, Moment, Scope, Tag, Value},
     plan::{Plan, Tiers},
@@ -17,6 +18,8 @@ const ROWS: u16 = 16;
 const LABELS: u16 = 20;
 
 impl Names {
+    pub const ANY: Self = Self(u32::MAX);
+
     pub fn entry(function: usize, key: u16) -> Self {
         assert!(function < FUNCTIONS && key < KEYS);
         Self(1 << (function as u16 * KEYS + key))
@@ -43,6 +46,10 @@ impl Names {
 
     pub fn all(sets: impl IntoIterator<Item = Self>) -> Self {
         sets.into_iter().fold(Self(0), BitOr::bitor)
+    }
+
+    fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 
     pub fn meets(self, other: Self) -> bool {
@@ -95,6 +102,16 @@ impl Sources {
                 may_lag: false,
             });
             let mut certain: Vec<_> = late.collect();
+            if may_body_be_unknown(history, load) {
+                sources.touched[load.id] = Names::ANY;
+            }
+            if is_body_unknown(plan, history, load) {
+                certain.push(Source {
+                    name: Names::ANY.without(Names::entry(load.function, load.keys[0])),
+                    read: load.began,
+                    may_lag: false,
+                });
+            }
             let is_tracked = |call: &&Call| call.within == Some(load.id) && !call.is_untracked;
             for call in history.calls.iter().filter(is_tracked) {
                 for source in sources.of_call(plan, history, call) {
