@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cache_core::{__private::Write, Builder, Cache, Instance, refresh, untracked};
 use futures_util::FutureExt;
-use testkit::memory::{Faults, Link, Request, Store};
+use testkit::memory::{Faults, Link, Request, Store, Wire};
 use tokio::time::sleep;
 
 use crate::{functions::Spelled, plan::millis, schedules::join};
@@ -199,4 +199,30 @@ async fn a_long_write_is_not_taken_for_a_dead_one() {
     assert_eq!(cache.peek(&0), Some(1));
     writing.finish(false).await;
     assert_eq!(cache.peek(&0), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_intent_of_an_inner_writer_lasts_until_the_scope_around_it_ends() {
+    let store = Store::new(1);
+    let ((instance, link), (other, _)) = (join(&store).await, join(&store).await);
+    let (cache, elsewhere) = (Pair::on(&instance).inner, Pair::on(&other).inner);
+    let _entered = instance.enter();
+    let outer = Write::new().begin().await;
+    let inner = async {
+        let mut write = Write::new();
+        write.key(&cache, &0);
+        write.begin().await.finish(false).await;
+    };
+    outer.around(inner).await;
+    sleep(millis(2000)).await;
+    elsewhere.get_or_load(&0, || async { 1 }).await;
+    assert_eq!(elsewhere.peek(&0), Some(1));
+
+    // The outer write commits, and its process gets no word out.
+    link.set_faults(Faults {
+        wire: Wire::Down,
+        ..Faults::default()
+    });
+    sleep(millis(5000)).await;
+    assert_eq!(elsewhere.get_or_load(&0, || async { 2 }).await, 2);
 }
