@@ -34,7 +34,9 @@ impl Flights {
             return flight.end(ending);
         }
         // One failure for each key is enough, although many batches may have had it.
-        let earlier = self.lock(&flight.key).take(|other| other.has_ended());
+        // That of a later flight stays, since this one may have been invalidated before it began.
+        let is_earlier = |other: &Flight| other.has_ended() && other.born < flight.born;
+        let earlier = self.lock(&flight.key).take(|other| is_earlier(other));
         drop(earlier);
         flight.end(ending);
         self.failed.lock().push_back(flight.clone());

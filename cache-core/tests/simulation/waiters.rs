@@ -326,3 +326,18 @@ async fn a_call_shares_an_invalidated_load_that_began_after_it() {
     );
     assert_eq!((third, fourth), (Ok(3), Ok(3)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_invalidated_load_that_fails_late_does_not_end_a_newer_error() {
+    let _entered = Instance::for_test().enter();
+    let builder = Builder::new("f", 60 * SECOND).fallible();
+    let cache: Cache<u8, Output> = builder.error_ttl(9 * SECOND).build().unwrap();
+    let newer = async {
+        sleep(SECOND).await;
+        cache.invalidate(&0).await.unwrap();
+        cache.get_or_load(&0, || async { FAILED }).await
+    };
+    let older = cache.get_or_load(&0, || after(millis(1100), Err(Failure::Load(1))));
+    _ = tokio::join!(biased; older, newer);
+    assert_eq!(cache.get_or_load(&0, || async { Ok(1) }).await, FAILED);
+}
