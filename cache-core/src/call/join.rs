@@ -47,7 +47,10 @@ pub(super) fn join(party: &Party, waiter: &mut Waiter, now: Time) -> Option<Lead
         waiter.state = state;
         if waiter.has_waited_in_vain {
             for flight in waiter.awaited() {
-                flight.hurry();
+                // L2 is likely to have the value that a refresh replaces, so that needs no hurry.
+                if flight.purpose != Purpose::Refresh || waiter.look_at.is_none() {
+                    flight.hurry();
+                }
             }
         }
         return None;
