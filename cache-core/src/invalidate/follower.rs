@@ -104,7 +104,10 @@ impl Follower {
         client: &Client,
         budget: &mut Budget,
     ) -> bool {
-        let is_reached = self.wait(|| self.has_reached(end), client, budget).await;
+        // Progress in another epoch never leads to `end`, however long writes keep the log moving.
+        let is_on_the_way = |at: Position| at.epoch == end.epoch;
+        let is_reached = || self.has_reached(end);
+        let is_reached = self.wait(is_reached, is_on_the_way, client, budget).await;
         if is_reached {
             self.heard_through.fetch_max(asked + 1, SeqCst);
         }
@@ -118,7 +121,7 @@ impl Follower {
             self.catch_up_wanted.notify_one();
             let is_answered =
                 || self.has_heard(order) || self.answered_through.load(SeqCst) > order;
-            self.wait(is_answered, client, budget).await;
+            self.wait(is_answered, |_| true, client, budget).await;
         }
         self.has_heard(order)
     }
@@ -140,6 +143,7 @@ impl Follower {
     async fn wait(
         &self,
         is_reached: impl Fn() -> bool,
+        is_on_the_way: impl Fn(Position) -> bool,
         client: &Client,
         budget: &mut Budget,
     ) -> bool {
@@ -156,7 +160,8 @@ impl Follower {
                         () = self.until(|| is_reached() || !self.is_following()) => return Duration::ZERO,
                         () = pause => {}
                     }
-                    if is_last || self.position() == before {
+                    let now = self.position();
+                    if is_last || now == before || !now.is_some_and(&is_on_the_way) {
                         return limit;
                     }
                 }

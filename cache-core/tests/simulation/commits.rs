@@ -226,3 +226,31 @@ async fn the_intent_of_an_inner_writer_lasts_until_the_scope_around_it_ends() {
     sleep(millis(5000)).await;
     assert_eq!(elsewhere.get_or_load(&0, || async { 2 }).await, 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_does_not_wait_for_a_position_in_a_log_that_was_rolled_back() {
+    let store = Store::new(1);
+    let ((instance, link), (other, _)) = (join(&store).await, join(&store).await);
+    let (pair, elsewhere) = (Pair::on(&instance), Pair::on(&other));
+    make_late(&link, Request::Follow, 100);
+    sleep(millis(300)).await;
+    // The second message comes while a page is on its way, so the lease's position is never heard.
+    for _ in 0..2 {
+        elsewhere.inner.invalidate(&9).await.unwrap();
+        sleep(millis(1)).await;
+    }
+    let writes = async {
+        sleep(millis(10)).await;
+        store.roll_back(&store.back_up());
+        loop {
+            _ = elsewhere.inner.invalidate(&9).await;
+            sleep(millis(5)).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = pair.inner.get_or_load(&0, || async { 1 }) => {}
+        () = writes => {}
+        () = sleep(millis(500)) => panic!("the call has taken twice its budget"),
+    }
+}
