@@ -85,16 +85,24 @@ impl Names {
         }
     }
 
+    /// Learns it from `key`, for all keys of its type.
+    pub fn has_one_spelling(&self, key: &AnyKey) -> bool {
+        let known = &self.key_type.has_one_spelling;
+        *known.get_or_init(|| key.has_one_spelling())
+    }
+
+    /// Only standard types are known to have one spelling, and those run no code of the user's.
+    pub fn may_have_key_code(&self) -> bool {
+        self.key_type.has_one_spelling.get() != Some(&true)
+    }
+
     /// The one key whose JSON is the id of all keys equal to this one, if they share an id.
     ///
     /// A type that is seen to have several spellings keeps an id for each, and a spelling tag.
     /// Whoever lacks the type can't find its canonical key, but can find those.
     fn canonical<'a>(&self, key: &'a AnyKey) -> Option<Cow<'a, AnyKey>> {
         let key_type = &self.key_type;
-        if *key_type
-            .has_one_spelling
-            .get_or_init(|| key.has_one_spelling())
-        {
+        if self.has_one_spelling(key) {
             return Some(Cow::Borrowed(key));
         }
         if key_type.is_plain.get() == Some(&false) {

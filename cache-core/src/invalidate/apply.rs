@@ -51,7 +51,7 @@ impl Applier<'_> {
         };
         let mut may_run = false;
         for cache in self.registry.named(name) {
-            may_run |= cache.has_standard_keys.get() != Some(&true);
+            may_run |= cache.config.names.may_have_key_code();
             release(cache);
         }
         may_run
@@ -95,7 +95,8 @@ impl Applier<'_> {
 
 fn remove_by_json(cache: &L1, json: &str) {
     if let Some(key) = cache.config.parse_key(json) {
-        cache.has_standard_keys.get_or_init(|| key.is_standard());
+        // So that later keys of a standard type need no other thread.
+        cache.config.names.has_one_spelling(&key);
         cache.invalidate_key(&key);
     }
 }

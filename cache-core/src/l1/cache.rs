@@ -2,7 +2,7 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use super::{
@@ -30,8 +30,6 @@ pub(crate) struct L1 {
     max_lag: Option<u64>,
     pub table: Arc<Table>,
     flights: Flights,
-    /// Whether no code of a key is the user's. It is known once a key has been parsed.
-    pub has_standard_keys: OnceLock<bool>,
 }
 
 /// Locks a key's flights and its entry.
@@ -65,7 +63,6 @@ impl L1 {
             trust,
             max_lag: config.options.max_lag.map(nanos),
             flights: Flights::default(),
-            has_standard_keys: OnceLock::new(),
             config,
         })
     }

@@ -133,11 +133,6 @@ impl AnyKey {
         catch_unwind(AssertUnwindSafe(|| samples_are_canonical(&*self.key))).unwrap_or(false)
     }
 
-    /// Whether its type is made of integers, text and standard containers, with no code of the user's.
-    pub fn is_standard(&self) -> bool {
-        has_one_spelling(self.key.type_name())
-    }
-
     pub fn is_few_integers(&self) -> bool {
         is_few_integers(self.key.type_name())
     }
