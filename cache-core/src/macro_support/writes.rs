@@ -2,7 +2,7 @@
 
 use std::{any::type_name, convert::identity, marker::PhantomData};
 
-use super::{list::List, probe::probe_type};
+use super::{arguments::is_exclusive_borrow, list::List, probe::probe_type};
 use crate::{
     api::{Cache, Write},
     base::key::{AsKey, Key},
@@ -61,12 +61,12 @@ pub fn add_keys<K, R: 'static, Form>(
 
 /// Whether an argument may borrow an open transaction. A borrowed connection may be one, and so may
 /// any `&mut` borrow that is given for a generic type.
-pub fn may_be_transaction<T>(_: &T, is_generic: bool) -> bool {
+pub fn may_be_transaction<T>(argument: &T, is_generic: bool) -> bool {
     let Some(borrowed) = type_name::<T>().strip_prefix('&') else {
         return false;
     };
     let path = borrowed.split_once('<').map_or(borrowed, |(path, _)| path);
-    let is_exclusive = path.starts_with("mut ");
+    let is_exclusive = is_exclusive_borrow(argument);
     path.ends_with("Transaction") || is_exclusive && (is_generic || path.ends_with("Connection"))
 }
 

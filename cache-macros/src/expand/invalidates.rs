@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::Writer,
     parse::{KeyCall, Style},
-    syntax::{at, bare_type, local, words},
+    syntax::{at, local, words},
 };
 
 pub fn function(writer: &Writer) -> TokenStream {
@@ -83,21 +83,15 @@ fn targets(writer: &Writer, private: &TokenStream) -> TokenStream {
 /// Tells the write if an argument is a transaction. Only its type's name shows that.
 fn transaction(writer: &Writer, private: &TokenStream) -> TokenStream {
     let function = &writer.function;
-    let signature = &function.item.sig;
     let used = words(&function.item.block);
     let mut checks = Vec::new();
     for argument in &function.arguments {
-        let is_generic = match bare_type(&argument.ty) {
-            Type::ImplTrait(_) => true,
-            Type::Path(ty) => (signature.generics.type_params())
-                .any(|parameter| ty.path.is_ident(&parameter.ident)),
-            _ => false,
-        };
         // To mention an unused argument would make a returned future hold it.
         if let Some(PatIdent { ident, .. }) = argument.variable()
             && !argument.is_receiver()
             && used.contains(&ident.to_string())
         {
+            let is_generic = function.is_generic(&argument.ty);
             checks.push(quote!(#private::may_be_transaction(&#ident, #is_generic)));
         }
     }
@@ -105,7 +99,7 @@ fn transaction(writer: &Writer, private: &TokenStream) -> TokenStream {
         return quote!();
     }
     let write = local("write");
-    let name = signature.ident.to_string();
+    let name = function.item.sig.ident.to_string();
     quote! {
         #[allow(clippy::used_underscore_binding)]
         let () = if #(#checks)||* {

@@ -193,7 +193,7 @@ fn variables(model: &Model) -> Vec<Variable> {
                 whole_argument(model, position),
                 mutability,
                 Passing::of(&argument.ty),
-                model.is_generic(referent),
+                model.function.is_generic(referent),
             );
             continue;
         }

@@ -8,7 +8,7 @@ mod transactions;
 mod writer;
 
 use quote::{ToTokens, quote};
-use syn::{Generics, Ident, Result, Type};
+use syn::{Generics, Ident, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::{
@@ -19,7 +19,6 @@ pub use self::{
 use crate::{
     parse::{ExtraKey, Function, Options, Value},
     rules::Given,
-    syntax::bare_type,
 };
 
 pub struct Model<'a> {
@@ -57,21 +56,11 @@ impl<'a> Model<'a> {
             || self.options.has("soft_timeout")
     }
 
-    /// Whether the caller chooses this type.
-    pub fn is_generic(&self, ty: &Type) -> bool {
-        let generics = &self.function.item.sig.generics;
-        match bare_type(ty) {
-            Type::ImplTrait(_) => true,
-            Type::Path(ty) => (generics.type_params()).any(|param| ty.path.is_ident(&param.ident)),
-            _ => false,
-        }
-    }
-
     /// The skipped arguments whose type the caller chooses, as in `db: impl Executor`.
     pub fn skipped_generics(&self) -> Vec<&Ident> {
         let mut variables = Vec::new();
         for (position, argument) in self.function.arguments.iter().enumerate() {
-            if !self.key.has_argument(position) && self.is_generic(&argument.ty) {
+            if !self.key.has_argument(position) && self.function.is_generic(&argument.ty) {
                 variables.extend(argument.variable().map(|variable| &variable.ident));
             }
         }

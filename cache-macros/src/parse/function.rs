@@ -91,6 +91,16 @@ impl Function {
         })
     }
 
+    /// Whether the caller chooses this type.
+    pub fn is_generic(&self, ty: &Type) -> bool {
+        let generics = &self.item.sig.generics;
+        match bare_type(ty) {
+            Type::ImplTrait(_) => true,
+            Type::Path(ty) => (generics.type_params()).any(|param| ty.path.is_ident(&param.ident)),
+            _ => false,
+        }
+    }
+
     /// `#[async_trait]` is the one sign of a trait impl that a function carries.
     pub fn is_in_trait(&self) -> bool {
         is_async_trait(&self.item) && matches!(self.item.vis, syn::Visibility::Inherited)
