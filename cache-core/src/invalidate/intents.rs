@@ -78,15 +78,28 @@ impl Intents {
         })
     }
 
-    /// The next rounds note it, if [`HeldIntent::note`] does not.
-    pub fn hold(self: &Arc<Self>, targets: &[Target]) -> HeldIntent {
+    /// The future notes the intent, within the time budget. If L2 lacks it then, a round notes it.
+    pub fn hold(
+        self: &Arc<Self>,
+        client: Arc<Client>,
+        targets: &[Target],
+    ) -> (HeldIntent, impl Future<Output = ()> + Send + use<>) {
         let held = HeldIntent {
             intents: self.clone(),
             id: self.random.token(),
             began: self.clock.now(),
         };
         self.outbox.add_to_write(held.when(), targets);
-        held
+        let intents = [Intent {
+            id: held.id,
+            targets: targets.to_vec(),
+            repeat_in: None,
+        }];
+        let noted = runtime::on_current(async move {
+            let request = |limit| client.l2.hold_intents(&intents, limit);
+            client.spend(&mut Budget::default(), request).await;
+        });
+        (held, noted)
     }
 
     /// Takes over intents whose invalidations have just been made here. Returns how many of them
@@ -225,23 +238,6 @@ impl Notes {
 }
 
 impl HeldIntent {
-    /// Waits the time budget at most.
-    pub(super) fn note(
-        &self,
-        client: Arc<Client>,
-        targets: &[Target],
-    ) -> impl Future<Output = ()> + Send + use<> {
-        let intents = [Intent {
-            id: self.id,
-            targets: targets.to_vec(),
-            repeat_in: None,
-        }];
-        runtime::on_current(async move {
-            let request = |limit| client.l2.hold_intents(&intents, limit);
-            client.spend(&mut Budget::default(), request).await;
-        })
-    }
-
     fn when(&self) -> When {
         When::AfterWrite {
             intent: self.id,

@@ -133,20 +133,14 @@ impl Invalidator {
         self.put_in_force(invalidation, sender)
     }
 
-    /// Owes the invalidation until the intent is dropped. `None` if there is no L2.
-    pub fn hold_intent(&self, invalidation: &Invalidation) -> Option<HeldIntent> {
-        self.client()?;
-        Some(self.intents.hold(&invalidation.targets))
-    }
-
-    /// Notes in L2 what a write will invalidate. Run the write once this has returned.
-    pub fn note_intent(
+    /// Owes the invalidation until the intent is dropped. The future notes it in L2: run the write
+    /// once that has returned. `None` if there is no L2.
+    pub fn hold_intent(
         &self,
-        intent: &HeldIntent,
         invalidation: &Invalidation,
-    ) -> impl Future<Output = ()> + Send + use<> {
-        let client = self.client().expect("an intent comes with a client");
-        intent.note(client.clone(), &invalidation.targets)
+    ) -> Option<(HeldIntent, impl Future<Output = ()> + Send + use<>)> {
+        let client = self.client()?.clone();
+        Some(self.intents.hold(client, &invalidation.targets))
     }
 
     /// Invalidates what was built from these keys, whose new entries stay here and in L2.

@@ -58,6 +58,7 @@ impl WriteScope {
         invalidation: &Invalidation,
     ) -> impl Future<Output = ()> + Send + use<> {
         let mut intent = None;
+        let mut noted = None;
         for scope in self.levels() {
             let mut parts = scope.parts.lock();
             let Some(parts) = &mut *parts else { continue };
@@ -65,12 +66,14 @@ impl WriteScope {
             if !part.add(invalidation) {
                 continue;
             }
-            if intent.is_none() {
-                intent = invalidator.hold_intent(invalidation).map(Arc::new);
+            if intent.is_none()
+                && let Some((held, note)) = invalidator.hold_intent(invalidation)
+            {
+                intent = Some(Arc::new(held));
+                noted = Some(note);
             }
             part.intents.extend(intent.clone());
         }
-        let noted = intent.map(|intent| invalidator.note_intent(&intent, invalidation));
         async {
             if let Some(noted) = noted {
                 noted.await;

@@ -94,9 +94,8 @@ impl PendingWrite {
             // The write around this one may commit it, so that one invalidates the key as well.
             let scope = context::write_scope();
             let added = scope.map(|scope| scope.add(invalidator, &invalidation));
-            replacement.intent = invalidator.hold_intent(&invalidation);
-            let intent = replacement.intent.as_ref();
-            let noted = intent.map(|intent| invalidator.note_intent(intent, &invalidation));
+            let (intent, noted) = invalidator.hold_intent(&invalidation).unzip();
+            replacement.intent = intent;
             let (_, _, (body, lease)) = tokio::join!(
                 biased;
                 OptionFuture::from(added),
