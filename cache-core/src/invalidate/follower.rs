@@ -109,7 +109,7 @@ impl Follower {
         let is_reached = || self.has_reached(end);
         let is_reached = self.wait(is_reached, is_on_the_way, client, budget).await;
         if is_reached {
-            self.heard_through.fetch_max(asked + 1, SeqCst);
+            self.note_heard(asked + 1);
         }
         is_reached
     }

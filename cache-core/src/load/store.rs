@@ -77,7 +77,7 @@ impl Store {
         self.sources.is_some() || self.limits.max_age != Duration::MAX
     }
 
-    fn cap(&self, value: &AnyValue) -> Time {
+    pub fn cap(&self, value: &AnyValue) -> Time {
         let config = &self.cache.config;
         let mut max_age = self.limits.max_age;
         if let Some(of_value) = &config.max_age {
@@ -102,7 +102,7 @@ impl Store {
         }
     }
 
-    /// `cap` is that of its [answer](Self::answer).
+    /// `cap` is [the value's](Self::cap).
     pub fn add(&mut self, lead: Lead, value: &AnyValue, cap: Time, is_doubtful: bool) {
         let cache = &self.cache;
         match lead.flight.purpose {

@@ -150,7 +150,7 @@ impl PendingWrite {
             self.budget,
         );
         let is_doubtful = self.cache.evidence.body() == Body::AddsLimits;
-        store.add(self.lead, value, store.answer(value).cap, is_doubtful);
+        store.add(self.lead, value, store.cap(value), is_doubtful);
         Box::pin(runtime::on_current(self.replacement.store(store)))
     }
 }
