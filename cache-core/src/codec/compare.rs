@@ -13,7 +13,10 @@ use super::{
     format::Refusal,
     masks::has_mask,
 };
-use crate::base::value::{AnyValue, view_any};
+use crate::base::{
+    key::paths_in,
+    value::{AnyValue, view_any},
+};
 
 pub type Equal = fn(&dyn Any, &dyn Any) -> bool;
 
@@ -41,8 +44,7 @@ pub(crate) fn equal<T: PartialEq + 'static>(one: &dyn Any, other: &dyn Any) -> b
 
 /// The crate of each type that this type name mentions.
 pub(super) fn crates_in(type_name: &str) -> impl Iterator<Item = &str> {
-    let paths = type_name.split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)));
-    paths.filter_map(|path| Some(path.split_once("::")?.0))
+    paths_in(type_name).filter_map(|path| Some(path.split_once("::")?.0))
 }
 
 impl Print {

@@ -10,5 +10,5 @@ mod text;
 
 pub(crate) use any::AnyKey;
 pub use forms::{AsKey, Key};
-pub(crate) use spelling::{has_one_spelling, spelling_tag, stable_digest};
+pub(crate) use spelling::{has_one_spelling, paths_in, spelling_tag, stable_digest};
 pub use text::{bounded, entry_id, escape_name, split_entry_id, unescape_name};

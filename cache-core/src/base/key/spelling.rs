@@ -13,7 +13,7 @@ pub(crate) fn has_one_spelling(type_name: &str) -> bool {
         let krate = path.split_once("::").map(|(krate, _)| krate);
         matches!(krate, None | Some("core" | "alloc")) || path == "uuid::Uuid"
     };
-    paths(type_name).all(is_known)
+    paths_in(type_name).all(is_known)
 }
 
 /// Whether the type with this name is a few integers, whose text is short and decodes exactly.
@@ -22,10 +22,13 @@ pub(crate) fn is_few_integers(type_name: &str) -> bool {
         let width = path.strip_prefix(['i', 'u']);
         matches!(width, Some("8" | "16" | "32" | "64" | "size"))
     };
-    !type_name.contains('[') && paths(type_name).all(is_integer) && paths(type_name).count() <= 8
+    !type_name.contains('[')
+        && paths_in(type_name).all(is_integer)
+        && paths_in(type_name).count() <= 8
 }
 
-fn paths(type_name: &str) -> impl Iterator<Item = &str> {
+/// Each path that a type's name mentions.
+pub(crate) fn paths_in(type_name: &str) -> impl Iterator<Item = &str> {
     let words = type_name.split(|symbol: char| !symbol.is_alphanumeric() && !"_:".contains(symbol));
     words.filter(|word| !word.is_empty())
 }
