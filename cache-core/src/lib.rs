@@ -63,6 +63,8 @@ mod codec;
 
 mod base;
 
+#[doc(hidden)]
+pub use api::feed;
 pub use api::{
     Builder, Cache, Entered, Instance, Named, bypass, consistent, flush, invalidate_tag,
     invalidate_tags, max_age, named, observe, propagate, refresh, tag, untracked,

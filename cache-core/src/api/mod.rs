@@ -3,6 +3,7 @@
 mod batch;
 mod builder;
 mod cache;
+pub mod feed;
 mod housekeeping;
 mod instance;
 mod invalidate;

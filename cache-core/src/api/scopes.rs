@@ -6,6 +6,7 @@ use super::instance::Instance;
 use crate::{
     base::{clock::next_in_order, key::bounded},
     context::{self, Context, Observed, Observer, scoped},
+    invalidate::catch_up_with_feeds,
     l2::{Budget, Target},
 };
 
@@ -102,18 +103,21 @@ pub fn propagate<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
 ///
 /// It costs one round trip to Redis, which concurrent callers share. Hits then come from L1. If
 /// Redis does not answer within the time budget, the cached calls inside go to the origin.
+///
+/// With `cache-postgres` they also see every change of rows that had been committed. That costs a
+/// round trip to the database, which is shared too.
 pub async fn consistent<F: IntoFuture>(future: F) -> F::Output {
     let order = next_in_order();
     let invalidator = Instance::current().invalidator().clone();
-    let is_confirmed = match invalidator.client() {
-        Some(client) => {
-            invalidator
-                .follower
-                .catch_up(order, client, &mut Budget::default())
-                .await
-        }
-        None => true,
+    let log = async {
+        let Some(client) = invalidator.client() else {
+            return true;
+        };
+        let budget = &mut Budget::default();
+        invalidator.follower.catch_up(order, client, budget).await
     };
+    let feeds = catch_up_with_feeds(&invalidator, order);
+    let is_confirmed = tokio::join!(biased; log, feeds) == (true, true);
     if !is_confirmed {
         invalidator.counters.unconfirmed.fetch_add(1, Relaxed);
     }

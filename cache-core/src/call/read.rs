@@ -29,7 +29,7 @@ use crate::{
         value::{AnyValue, SharedError},
     },
     context::Context,
-    l1::{Entry, Flight, Status},
+    l1::{Entry, Flight},
     l2::Budget,
     load::{self, AnyCache, BodyCopy, Caller, Fetch, Goal, Load},
     stats::{Counter, Outcome},
@@ -305,8 +305,9 @@ impl Read {
         let cache = &self.party.cache;
         for (place, entry) in found {
             let waiter = &mut self.waiters[place];
+            let status = cache.l1.status_by_feeds(&entry.node, cache.clock.now());
             if let Some(flight) = waiter.flight().cloned()
-                && waiter.offer(cache, entry.clone(), Status::Usable, Outcome::L2Hit)
+                && waiter.offer(cache, entry.clone(), status, Outcome::L2Hit)
             {
                 cache.keep_found(&flight, &entry, cache.clock.now());
             }

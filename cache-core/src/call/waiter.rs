@@ -282,8 +282,9 @@ impl Waiter {
         self.count(cache, Counter::SoftTimeouts);
         let now = cache.clock.now();
         // Another call may have loaded the key meanwhile.
-        let is_fresh =
-            now < entry.life.fresh_until && cache.l1.is_within_lag(entry.known_good, now);
+        let is_fresh = now < entry.life.fresh_until
+            && cache.l1.is_within_lag(entry.known_good, now)
+            && cache.l1.status_by_feeds(&entry.node, now) == Status::Usable;
         let is_in_hand = self.flight().is_some_and(|flight| !flight.has_ended());
         // If each caller gave up before its load began, there would never be one.
         if can_refresh && !is_fresh && !is_in_hand {

@@ -21,11 +21,15 @@ use smallvec::SmallVec;
 
 use super::{
     dependents::{self, Dependents},
+    feeds::Reliance,
     history::History,
     trust::Trust,
 };
 use crate::{
-    base::{clock::next_in_order, runtime::survives},
+    base::{
+        clock::{Time, next_in_order},
+        runtime::survives,
+    },
     l2::{MAX_TARGETS, Target},
 };
 
@@ -68,6 +72,24 @@ struct Links {
     bytes: u32,
     /// Whether some entry's size includes this group.
     is_counted: bool,
+    /// The fields of its [`Reliance`], which take less room apart. `since` counts only with `feeds`.
+    feeds: u16,
+    since: u64,
+}
+
+impl Links {
+    fn reliance(&self) -> Option<Reliance> {
+        (self.feeds != 0).then_some(Reliance {
+            feeds: self.feeds,
+            since: Time(self.since),
+        })
+    }
+
+    fn rely(&mut self, more: Reliance) {
+        let since = self.reliance().map_or(Time::NEVER, |own| own.since);
+        self.since = since.min(more.since).0;
+        self.feeds |= more.feeds;
+    }
 }
 
 enum Role {
@@ -121,6 +143,7 @@ impl Node {
         let place = theirs.dependents.insert(Arc::downgrade(self));
         let depth = theirs.depth.saturating_add(1);
         let share = theirs.bytes;
+        let reliance = theirs.reliance();
         drop(theirs);
         let bytes = match (&self.role, &source.role) {
             (Role::Entry(..), Role::Group) => share.max(source.take_uncounted_bytes()),
@@ -130,6 +153,19 @@ impl Node {
         links.sources.push((source.clone(), place));
         links.depth = links.depth.max(depth);
         links.bytes = links.bytes.saturating_add(bytes);
+        if let Some(reliance) = reliance {
+            links.rely(reliance);
+        }
+    }
+
+    /// Call it before anything depends on `self`.
+    pub fn rely(&self, reliance: Reliance) {
+        self.links.lock().rely(reliance);
+    }
+
+    /// `None` unless some part of the value came from the origin of a feed.
+    pub fn reliance(&self) -> Option<Reliance> {
+        self.links.lock().reliance()
     }
 
     /// The size of a group and of the groups under it, less those that an entry has counted already.
@@ -210,8 +246,15 @@ impl Node {
         self.was_valid_at(VALID - 1, trust)
     }
 
-    /// Whether no invalidation had reached it by this place in order.
+    /// Whether no invalidation had reached it by this place in order, and no feed bars it for now.
     pub fn was_valid_at(self: &Arc<Self>, order: u64, trust: &Trust) -> bool {
+        // Before the mark is read. A barrier falls only once the feed's invalidations are in force.
+        if trust.feeds.is_any_behind()
+            && let Some(reliance) = self.reliance()
+            && trust.feeds.is_barred(reliance)
+        {
+            return false;
+        }
         // A walk that is under way may not have reached this node, so no mark is proof only if
         // there is no walk. That is read before the mark. Otherwise:
         // 1. This call finds no mark, because a walk has yet to get here.

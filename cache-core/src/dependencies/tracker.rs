@@ -11,7 +11,10 @@ use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::graph::{Dependencies, Node};
+use super::{
+    feeds::Reliance,
+    graph::{Dependencies, Node},
+};
 use crate::{base::clock::Time, l2::Target};
 
 /// A value that is built from an older one keeps that one's node alive, and so on without end.
@@ -82,6 +85,8 @@ pub(crate) struct Limits {
     pub trusted_until: Time,
     /// Calls that failed, gave a stand-in, were dropped or are still running.
     pub unanswered: usize,
+    /// It read something that only its own caller may see.
+    pub is_private: bool,
 }
 
 impl Tracker {
@@ -102,6 +107,7 @@ impl Tracker {
                 expires_by: Time::NEVER,
                 trusted_until: Time::NEVER,
                 unanswered: 0,
+                is_private: false,
             },
             is_running: true,
         };
@@ -138,6 +144,21 @@ impl Tracker {
         self.state.lock().is_running
     }
 
+    pub fn belongs_to(&self, dependencies: &Arc<Dependencies>) -> bool {
+        Arc::ptr_eq(&self.dependencies, dependencies)
+    }
+
+    pub fn rely(&self, reliance: Reliance) {
+        if let Some(node) = self.state.lock().node_if_running() {
+            node.rely(reliance);
+        }
+    }
+
+    /// Has its value count as invalidated since the load began.
+    pub fn invalidate(&self) {
+        self.state.lock().mark(self.began);
+    }
+
     /// Call it before looking at anything that has the name.
     pub fn depend_on_name(&self, dependencies: &Dependencies, name: &Target) {
         if self.own_name.as_ref() != Some(name) {
@@ -160,6 +181,10 @@ impl Tracker {
         }
         if !source.is_valid(&self.dependencies.trust) {
             state.mark(self.began);
+        }
+        drop(state);
+        if let Some(reliance) = source.reliance() {
+            self.rely(reliance);
         }
     }
 
@@ -206,16 +231,21 @@ impl Tracker {
 }
 
 impl State {
+    fn node_if_running(&mut self) -> Option<&Arc<Node>> {
+        if !self.is_running {
+            return None;
+        }
+        Some(self.node.get_or_insert_with(Node::group))
+    }
+
     fn add(&mut self, source: &Arc<Node>) {
         if self.is_running && self.seen.insert(Arc::as_ptr(source).addr()) {
             self.node.get_or_insert_with(Node::group).depend_on(source);
         }
     }
 
-    fn mark(&self, order: u64) {
-        if self.is_running
-            && let Some(node) = &self.node
-        {
+    fn mark(&mut self, order: u64) {
+        if let Some(node) = self.node_if_running() {
             node.mark(order);
         }
     }

@@ -5,7 +5,11 @@ use std::{
     time::Duration,
 };
 
-use crate::base::clock::{Time, nanos};
+use super::feeds::Feeds;
+use crate::{
+    base::clock::{Time, nanos},
+    l2::Settings,
+};
 
 const DISABLED: u64 = 1 << 63;
 
@@ -18,6 +22,7 @@ pub(crate) struct Trust {
     /// When the last good heartbeat was sent. With no second tier there is nothing to miss.
     heard_at: AtomicU64,
     max_lag: AtomicU64,
+    pub feeds: Feeds,
 }
 
 impl Default for Trust {
@@ -25,7 +30,8 @@ impl Default for Trust {
         Self {
             walks: AtomicU64::new(0),
             heard_at: AtomicU64::new(Time::NEVER.0),
-            max_lag: AtomicU64::new(0),
+            max_lag: AtomicU64::new(nanos(Settings::default().max_lag)),
+            feeds: Feeds::default(),
         }
     }
 }
@@ -49,6 +55,12 @@ impl Trust {
         Time(heard_at.max(known_good.0).saturating_add(max_lag))
     }
 
+    /// The time since which neither the log nor any feed may have been missed.
+    #[inline]
+    pub fn all_heard_at(&self) -> Time {
+        self.last_heard().min(self.feeds.heard_at())
+    }
+
     /// The instance's `max_lag`, in nanoseconds.
     #[inline]
     pub fn max_lag(&self) -> u64 {
@@ -56,6 +68,7 @@ impl Trust {
     }
 
     /// When the last good heartbeat was sent, or [`Time::NEVER`] if none is expected.
+    #[inline]
     pub fn last_heard(&self) -> Time {
         Time(self.heard_at.load(SeqCst))
     }

@@ -9,7 +9,7 @@ use crate::{
         runtime::{release, survives},
         tasks::Tasks,
     },
-    dependencies::Dependencies,
+    dependencies::{Dependencies, Feeds, is_feed, progress_in},
     l1::L1,
     l2::Target,
 };
@@ -18,6 +18,7 @@ use crate::{
 pub(super) struct Applier<'a> {
     pub registry: &'a Registry,
     pub dependencies: &'a Dependencies,
+    pub feeds: &'a Feeds,
     pub tasks: &'a Tasks,
 }
 
@@ -27,9 +28,16 @@ impl Applier<'_> {
     /// 2. A load reads that entry, and builds a new dependent from it.
     /// 3. The entry is removed, and the new dependent stays.
     pub fn apply(&self, target: &Target, removal: &Removal) {
+        if let Some((feed, position)) = progress_in(target) {
+            return self.feeds.advance(&feed, position);
+        }
         match target {
             Target::Key(id) => self.remove_key(id, removal),
             Target::Tag(_) => self.dependencies.history.applied(target),
+            Target::Function(_) if is_feed(target) => {
+                self.dependencies.history.applied(target);
+                self.feeds.note_reset(target);
+            }
             Target::Function(name) => invalidate_all(self.registry.named(name)),
             Target::Namespace => {
                 self.dependencies.history.applied(target);

@@ -18,14 +18,14 @@ use super::{
 };
 use crate::{
     base::{
-        clock::{Clock, Time, next_in_order},
+        clock::{Clock, Time, nanos, next_in_order},
         error::Error,
         random::Random,
         runtime,
         tasks::Tasks,
     },
     dependencies::{Dependencies, Trust},
-    l2::{Budget, Client, Target},
+    l2::{Budget, Client, Settings, Target},
     stats::{InstanceCounters, InstanceStats},
 };
 
@@ -45,6 +45,7 @@ pub enum Health {
     /// Redis answers, and invalidations go both ways.
     Connected,
     /// The instance hears invalidations, but a shard is down or some of its own are being retried.
+    /// With or without Redis, it is also the state while the feed of `cache-postgres` is silent.
     Degraded,
     /// The instance can't hear invalidations, so it trusts an L1 entry only for `max_lag`.
     Disconnected,
@@ -93,6 +94,14 @@ impl Invalidator {
 
     pub fn client(&self) -> Option<&Arc<Client>> {
         Some(&self.sender.get()?.client)
+    }
+
+    /// The longest that a call waits for L2, or for a feed.
+    pub fn time_budget(&self) -> Duration {
+        match self.client() {
+            Some(client) => client.settings.time_budget,
+            None => Settings::default().time_budget,
+        }
     }
 
     /// Runs `task` for as long as the instance lives. It must run no user code.
@@ -184,6 +193,23 @@ impl Invalidator {
     }
 
     pub fn health(&self) -> Health {
+        match self.health_of_link() {
+            Health::Local | Health::Connected if self.is_feed_silent() == Some(true) => {
+                Health::Degraded
+            }
+            health => health,
+        }
+    }
+
+    fn feed_lag(&self) -> Option<Duration> {
+        Some(self.clock.now().since(self.trust.feeds.least_heard()?))
+    }
+
+    fn is_feed_silent(&self) -> Option<bool> {
+        Some(nanos(self.feed_lag()?) >= self.trust.max_lag())
+    }
+
+    fn health_of_link(&self) -> Health {
         let Some(client) = self.client() else {
             return Health::Local;
         };
@@ -197,7 +223,7 @@ impl Invalidator {
     }
 
     pub fn publish_metrics(&self) {
-        let state = match self.health() {
+        let state = match self.health_of_link() {
             Health::Local => None,
             Health::Connected => Some("connected"),
             Health::Degraded => Some("degraded"),
@@ -206,6 +232,8 @@ impl Invalidator {
         let stats = InstanceStats {
             state,
             pending: self.outbox.len(),
+            feed_lag: self.feed_lag(),
+            is_feed_silent: self.is_feed_silent(),
             is_enabled: self.trust.is_enabled(),
             counters: self.counters.clone(),
         };
@@ -216,6 +244,7 @@ impl Invalidator {
         Applier {
             registry: &self.registry,
             dependencies: &self.dependencies,
+            feeds: &self.trust.feeds,
             tasks: &self.tasks,
         }
     }

@@ -22,6 +22,7 @@ use crate::{
         error::Error,
         runtime::{self, backoff},
     },
+    dependencies::progress_in,
     l2::{Client, Continuity, Intent, LogPage, Position, Target},
 };
 
@@ -53,6 +54,7 @@ impl Invalidator {
             ));
         }
         self.trust.expect_heartbeats(client.settings.max_lag);
+        self.trust.feeds.close_all();
         self.forget_entries();
 
         let this = Arc::downgrade(self);
@@ -104,6 +106,8 @@ impl Invalidator {
             if had_position {
                 self.counters.gaps.fetch_add(1, Relaxed);
                 tracing::warn!("invalidations may have been missed; dropping L1");
+                // What a feed announces from now on may vouch for messages that were lost.
+                self.trust.feeds.close_all();
             }
             // The history comes first. The other way round:
             // 1. L1 is emptied.
@@ -121,6 +125,11 @@ impl Invalidator {
             self.invalidate_once(unconfirmed).send_behind();
         }
         for message in &page.messages {
+            if progress_in(&message.target).is_some() {
+                // It invalidates nothing, so it is neither counted nor remembered.
+                self.applier().apply(&message.target, &Removal::ById);
+                continue;
+            }
             let at = Position {
                 index: message.index,
                 ..page.position

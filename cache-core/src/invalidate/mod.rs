@@ -3,6 +3,7 @@
 //! All that an instance still owes is in one queue, its outbox.
 
 mod apply;
+mod feed;
 mod follower;
 mod intents;
 mod invalidation;
@@ -13,6 +14,8 @@ mod registry;
 mod scope;
 mod sender;
 
+pub use feed::Feed;
+pub(crate) use feed::{catch_up_with_feeds, fleet_of, mark};
 pub(crate) use intents::HeldIntent;
 pub(crate) use invalidation::Invalidation;
 pub use invalidator::Health;

@@ -45,7 +45,7 @@ pub(crate) enum Status {
     Usable,
     /// It may have missed invalidations for longer than `max_lag`.
     Lagging,
-    /// Invalidated, or past its time in L1.
+    /// Invalidated, barred by a feed, or past its time in L1.
     Dead,
 }
 
@@ -74,17 +74,30 @@ impl L1 {
         hit_state.is_quiet(now)
             && self.table.is_cleared(shard)
             && !self.trust.is_walking()
-            && self.is_within_lag(Time(0), now)
+            && now.0 < self.trust.all_heard_at().0.saturating_add(self.max_lag())
     }
 
     pub fn status(&self, meta: &Meta, now: Time) -> Status {
         if now >= meta.leaves_at || self.is_invalidated(meta.born, meta.node.as_slice()) {
             Status::Dead
         } else if self.is_within_lag(meta.known_good, now) {
-            Status::Usable
+            self.status_by_feeds(&meta.node, now)
         } else {
             Status::Lagging
         }
+    }
+
+    /// Whether a value has gone without word from one of its feeds for `max_lag`.
+    pub fn status_by_feeds(&self, node: &Option<Arc<Node>>, now: Time) -> Status {
+        let feeds = &self.trust.feeds;
+        let is_recent = |time: Time| now.0 < time.0.saturating_add(self.max_lag());
+        if !is_recent(feeds.heard_at())
+            && let Some(reliance) = node.as_ref().and_then(|node| node.reliance())
+            && !is_recent(feeds.known_good(reliance))
+        {
+            return Status::Lagging;
+        }
+        Status::Usable
     }
 
     #[inline]

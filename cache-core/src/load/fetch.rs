@@ -351,7 +351,8 @@ fn accept(cache: &AnyCache, lead: &mut Lead, entry: Entry) -> bool {
         return false;
     }
     let attempt = &mut lead.attempt;
-    let judged = freshness::judge(cache, hash, &entry.life, Status::Usable, attempt, now);
+    let status = cache.l1.status_by_feeds(&entry.node, now);
+    let judged = freshness::judge(cache, hash, &entry.life, status, attempt, now);
     let Some(freshness) = judged else {
         flight.set_old(entry.clone());
         lead.old = Some(Box::new(entry));

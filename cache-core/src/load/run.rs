@@ -130,11 +130,12 @@ impl Load {
         let took = self.end();
         let mut store = Store::new(&self.cache, &self.tracker, self.started, took, budget);
         store.share_sources_among(self.leads.len());
+        let is_private = self.tracker.limits().is_private;
         for (lead, value) in self.leads.drain(..).zip(&values.values) {
             let is_negative = self.cache.config.is_negative(value);
             self.cache.evidence.note(store.has_limits(), is_negative);
             // A stray may be this id's row, under another spelling.
-            let is_doubtful = values.strays.is_some() && is_negative;
+            let is_doubtful = (values.strays.is_some() && is_negative) || is_private;
             let answer = store.answer(value);
             let cap = answer.cap;
             // Only a run of its own can tell whose the strays are.
@@ -150,8 +151,11 @@ impl Load {
     }
 
     /// Ends its flights. `error` is what their waiters can be given.
-    pub fn fail(&mut self, error: Option<SharedError>) {
+    pub fn fail(&mut self, mut error: Option<SharedError>) {
         self.end();
+        if self.tracker.limits().is_private {
+            error = None;
+        }
         let cache = &self.cache;
         cache.counters.add(Counter::LoadErrors);
         let options = &cache.config.options;

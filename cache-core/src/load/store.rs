@@ -74,7 +74,7 @@ impl Store {
 
     /// Whether the body gave its values more than the function's options do.
     pub fn has_limits(&self) -> bool {
-        self.sources.is_some() || self.limits.max_age != Duration::MAX
+        self.sources.is_some() || self.limits.max_age != Duration::MAX || self.limits.is_private
     }
 
     pub fn cap(&self, value: &AnyValue) -> Time {

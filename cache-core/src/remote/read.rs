@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     base::clock::Time,
-    dependencies::Node,
+    dependencies::{Node, Reliance, is_feed},
     l1::Entry,
     l2::{
         self, Address, Budget, Client, EntryNames, Operation, Snapshot, Target,
@@ -158,7 +158,7 @@ impl Remote {
     }
 
     /// Finds the entry's sources among those that are `known`, or adds them with a node. `None` if
-    /// it was built by code that this build may not have.
+    /// it was built by code that this build may not have, or needs a feed that is not open here.
     fn watch<'a>(
         &self,
         stored: &Stored<'a>,
@@ -179,6 +179,13 @@ impl Remote {
         let node = Node::group();
         for name in names.iter() {
             node.depend_on(&self.invalidator.dependencies.node(name));
+            if is_feed(name) {
+                // The entry does not say when its oldest part was read.
+                node.rely(Reliance {
+                    feeds: self.invalidator.trust.feeds.bit_of(name)?,
+                    since: Time(0),
+                });
+            }
         }
         if !codes.is_empty() {
             node.depend_on(&Node::of_code(codes));

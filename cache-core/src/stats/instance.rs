@@ -5,7 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use metrics::Unit;
@@ -28,6 +28,8 @@ pub(crate) struct InstanceCounters {
     pub orphaned_writes: AtomicU64,
     /// Uses of `consistent` that L2 did not confirm.
     pub unconfirmed: AtomicU64,
+    /// Queries in loads whose changes no feed would have told of.
+    pub uncached_queries: AtomicU64,
     pub memory_limit: AtomicU64,
     lag: Timing,
     published: Mutex<Published>,
@@ -57,6 +59,9 @@ pub(crate) struct InstanceStats {
     pub state: Option<&'static str>,
     /// Invalidations that L2 has not acknowledged.
     pub pending: usize,
+    /// Both are of the feed that has been silent longest, if there is any.
+    pub feed_lag: Option<Duration>,
+    pub is_feed_silent: Option<bool>,
     pub is_enabled: bool,
     pub counters: Arc<InstanceCounters>,
 }
@@ -74,7 +79,37 @@ const fn state(
     .labelled("state", state)
 }
 
-const OF_INSTANCE: [Series<InstanceStats>; 12] = [
+const fn feed_state(
+    state: &'static str,
+    read: fn(&InstanceStats) -> Option<f64>,
+) -> Series<InstanceStats> {
+    Series::gauge(
+        "cache_feed_state",
+        Unit::Count,
+        "1 for the state that the database's feed is in",
+        read,
+    )
+    .labelled("state", state)
+}
+
+const OF_INSTANCE: [Series<InstanceStats>; 16] = [
+    feed_state("following", |stats| {
+        Some(u8::from(!stats.is_feed_silent?).into())
+    }),
+    feed_state("silent", |stats| {
+        Some(u8::from(stats.is_feed_silent?).into())
+    }),
+    Series::gauge(
+        "cache_feed_lag_seconds",
+        Unit::Seconds,
+        "The time since the last moment whose changes in the database are all in force",
+        |stats| Some(stats.feed_lag?.as_secs_f64()),
+    ),
+    Series::counter(
+        "cache_feed_uncached_queries_total",
+        "Queries that kept a value from being stored, because their changes can't be followed",
+        |stats| stats.counters.uncached_queries.load(Relaxed),
+    ),
     state("connected", |stats| stats.is("connected")),
     state("degraded", |stats| stats.is("degraded")),
     state("disconnected", |stats| stats.is("disconnected")),
