@@ -1,0 +1,109 @@
+//! The handle.
+
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use sqlx::PgPool;
+use tokio::task::AbortHandle;
+
+use crate::{link::Link, reads::Report};
+
+/// An sqlx pool whose queries tell the cache what they read. `&Db` is an executor.
+///
+/// - A query in a cached function makes its value depend on the rows that the query read.
+/// - A query whose changes can't be followed keeps the value from being stored, unless it is inside
+///   [`untracked`](cache_core::untracked).
+/// - Once a write has returned, no call on this instance gets a value from before it.
+///
+/// Clones share everything. It belongs to the [`Instance`](cache_core::Instance) on which it was
+/// made, and follows the database until its last clone is dropped or its pool is closed.
+#[derive(Clone)]
+pub struct Db {
+    pub(super) link: Arc<Link>,
+    _task: Arc<Task>,
+}
+
+/// Ends the link's task when it is dropped.
+struct Task {
+    handle: AbortHandle,
+    link: Arc<Link>,
+}
+
+/// The state of a [`Db`]'s feed, which is the stream of the database's changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    /// Who follows the database.
+    pub state: FeedState,
+    /// The time since the last moment whose changes are all in force here. On an idle instance it
+    /// rises to a fifth of `max_lag` between two checks.
+    pub lag: Duration,
+}
+
+/// See [`Health`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FeedState {
+    /// This instance holds the replication slot.
+    Leading,
+    /// It hears the changes through Redis.
+    Following,
+    /// It has not heard them for `max_lag`, or not yet. Values from the database last only that long.
+    Silent,
+}
+
+impl Db {
+    pub(super) fn running(link: Arc<Link>, handle: AbortHandle) -> Self {
+        let task = Task {
+            handle,
+            link: link.clone(),
+        };
+        Self {
+            link,
+            _task: Arc::new(task),
+        }
+    }
+
+    /// The bare pool, for migrations and the like. A query through it adds no dependency to a value.
+    /// A write through it invalidates like any other, but returns without waiting for that.
+    pub fn pool(&self) -> &PgPool {
+        &self.link.setup.pool
+    }
+
+    /// Lists the statements that loads have run, what each depends on, and the SQL that would help.
+    pub fn report(&self) -> Report {
+        self.link.generation().statements.report()
+    }
+
+    /// The state of the feed. It makes no request.
+    pub fn health(&self) -> Health {
+        let feed = &self.link.generation().feed;
+        let lag = feed.lag().unwrap_or_default();
+        let state = if !feed.is_heard() || lag >= self.link.setup.max_lag() {
+            FeedState::Silent
+        } else if self.link.is_leading.load(SeqCst) {
+            FeedState::Leading
+        } else {
+            FeedState::Following
+        };
+        Health { state, lag }
+    }
+}
+
+impl fmt::Debug for Db {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Db")
+            .field("health", &self.health())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.handle.abort();
+        self.link.generation().feed.close();
+    }
+}

@@ -1,0 +1,133 @@
+//! Lets sqlx run queries on a [`Db`] and on a transaction's [`Connection`].
+
+use async_stream::try_stream;
+use futures_util::{TryStreamExt, future::BoxFuture, stream::BoxStream};
+use sqlx::{
+    Describe, Either, Execute, Executor, Postgres, Result, SqlStr,
+    postgres::{PgQueryResult, PgRow, PgStatement, PgTypeInfo},
+};
+
+use super::{
+    db::Db,
+    query::{Query, wait_for},
+    transaction::Connection,
+};
+
+type Steps<'e> = BoxStream<'e, Result<Either<PgQueryResult, PgRow>>>;
+
+impl<'c> Executor<'c> for &'c Db {
+    type Database = Postgres;
+
+    fn fetch_many<'e, 'q: 'e, E: 'q + Execute<'q, Postgres>>(self, query: E) -> Steps<'e>
+    where
+        'c: 'e,
+    {
+        self.run(Query::new(query, &self.link))
+    }
+
+    fn fetch_optional<'e, 'q: 'e, E: 'q + Execute<'q, Postgres>>(
+        self,
+        query: E,
+    ) -> BoxFuture<'e, Result<Option<PgRow>>>
+    where
+        'c: 'e,
+    {
+        Box::pin(first_row(self.fetch_many(query)))
+    }
+
+    fn prepare_with<'e>(
+        self,
+        sql: SqlStr,
+        parameters: &'e [PgTypeInfo],
+    ) -> BoxFuture<'e, Result<PgStatement>>
+    where
+        'c: 'e,
+    {
+        self.pool().prepare_with(sql, parameters)
+    }
+
+    fn describe<'e>(self, sql: SqlStr) -> BoxFuture<'e, Result<Describe<Postgres>>>
+    where
+        'c: 'e,
+    {
+        self.pool().describe(sql)
+    }
+}
+
+impl<'c> Executor<'c> for &'c mut Connection {
+    type Database = Postgres;
+
+    fn fetch_many<'e, 'q: 'e, E: 'q + Execute<'q, Postgres>>(self, query: E) -> Steps<'e>
+    where
+        'c: 'e,
+    {
+        let query = Query::new(query, &self.db.link);
+        self.run(query)
+    }
+
+    fn fetch_optional<'e, 'q: 'e, E: 'q + Execute<'q, Postgres>>(
+        self,
+        query: E,
+    ) -> BoxFuture<'e, Result<Option<PgRow>>>
+    where
+        'c: 'e,
+    {
+        Box::pin(first_row(self.fetch_many(query)))
+    }
+
+    fn prepare_with<'e>(
+        self,
+        sql: SqlStr,
+        parameters: &'e [PgTypeInfo],
+    ) -> BoxFuture<'e, Result<PgStatement>>
+    where
+        'c: 'e,
+    {
+        self.transaction.prepare_with(sql, parameters)
+    }
+
+    fn describe<'e>(self, sql: SqlStr) -> BoxFuture<'e, Result<Describe<Postgres>>>
+    where
+        'c: 'e,
+    {
+        self.transaction.describe(sql)
+    }
+}
+
+impl Db {
+    fn run(&self, query: Result<Query>) -> Steps<'_> {
+        Box::pin(try_stream! {
+            let query = query?;
+            let effect = query.effect;
+            let mut connection = self.pool().acquire().await?;
+            query.track(&self.link, &mut connection, None).await?;
+            for await step in connection.fetch_many(query) {
+                yield step?;
+            }
+            drop(connection);
+            wait_for(&self.link, effect).await;
+        })
+    }
+}
+
+impl Connection {
+    fn run(&mut self, query: Result<Query>) -> Steps<'_> {
+        Box::pin(try_stream! {
+            let query = query?;
+            self.within.effect = self.within.effect.max(query.effect);
+            query.track(&self.db.link, &mut self.transaction, Some(self.within)).await?;
+            for await step in self.transaction.fetch_many(query) {
+                yield step?;
+            }
+        })
+    }
+}
+
+/// It reads to the end, as sqlx does. A write is committed only then.
+async fn first_row(mut steps: Steps<'_>) -> Result<Option<PgRow>> {
+    let mut first = None;
+    while let Some(step) = steps.try_next().await? {
+        first = first.or(step.right());
+    }
+    Ok(first)
+}

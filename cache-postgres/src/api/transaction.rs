@@ -1,0 +1,125 @@
+//! Transactions.
+
+use std::{
+    fmt,
+    ops::{Deref, DerefMut},
+};
+
+use cache_core::feed::{self, Load};
+use sqlx::{PgConnection, PgTransaction, SqlSafeStr};
+
+use super::{
+    db::Db,
+    query::{Within, wait_for},
+};
+use crate::sql::Effect;
+
+/// A transaction from [`Db::begin`]. `&mut *tx` is an executor. Dropping it rolls it back.
+///
+/// A cached function may begin one and read from it. Its value is neither stored nor shared if the
+/// transaction has written, or began before the function did.
+#[derive(Debug)]
+pub struct Transaction(Connection);
+
+/// The connection of a [`Transaction`]. `&mut Connection` is an executor.
+///
+/// It also dereferences to sqlx's connection, for savepoints, `COPY` and functions that take a
+/// `&mut PgConnection`. What runs there can't be seen, so it counts as a write.
+pub struct Connection {
+    pub(super) db: Db,
+    pub(super) transaction: PgTransaction<'static>,
+    pub(super) within: Within,
+}
+
+impl Db {
+    /// Begins a transaction.
+    ///
+    /// # Errors
+    ///
+    /// As sqlx's `begin`.
+    pub async fn begin(&self) -> sqlx::Result<Transaction> {
+        self.begin_with("BEGIN").await
+    }
+
+    /// Begins a transaction with this statement, such as `BEGIN ISOLATION LEVEL REPEATABLE READ`.
+    ///
+    /// # Errors
+    ///
+    /// As sqlx's `begin_with`.
+    pub async fn begin_with(&self, statement: impl SqlSafeStr) -> sqlx::Result<Transaction> {
+        let within = Within {
+            began: feed::now(&self.link.setup.instance),
+            effect: Effect::Setting,
+        };
+        Ok(Transaction(Connection {
+            db: self.clone(),
+            transaction: self.pool().begin_with(statement).await?,
+            within,
+        }))
+    }
+}
+
+impl Transaction {
+    /// Once it has returned `Ok`, no call on this instance gets a value from before the commit.
+    ///
+    /// # Errors
+    ///
+    /// As sqlx's `commit`. A fault of the cache or the feed is never an error.
+    pub async fn commit(self) -> sqlx::Result<()> {
+        let Connection {
+            db,
+            transaction,
+            within,
+        } = self.0;
+        transaction.commit().await?;
+        wait_for(&db.link, within.effect).await;
+        Ok(())
+    }
+
+    /// Rolls it back.
+    ///
+    /// # Errors
+    ///
+    /// As sqlx's `rollback`.
+    pub async fn rollback(self) -> sqlx::Result<()> {
+        self.0.transaction.rollback().await
+    }
+}
+
+impl Deref for Transaction {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.0
+    }
+}
+
+impl DerefMut for Transaction {
+    fn deref_mut(&mut self) -> &mut Connection {
+        &mut self.0
+    }
+}
+
+impl Deref for Connection {
+    type Target = PgConnection;
+
+    fn deref(&self) -> &PgConnection {
+        &self.transaction
+    }
+}
+
+impl DerefMut for Connection {
+    fn deref_mut(&mut self) -> &mut PgConnection {
+        self.within.effect = self.within.effect.max(Effect::Write);
+        if let Some(load) = Load::current() {
+            load.keep_private();
+        }
+        &mut self.transaction
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,144 @@
+//! Goes from one generation to the next, and takes the lead when nobody has it.
+
+use std::sync::Arc;
+
+use cache_core::Error;
+use tokio::{sync::mpsc, time::sleep};
+
+use super::{leader::lead, positions::ask_for_ever, slot};
+use crate::{
+    link::{Fleet, Generation, Link, Setup},
+    server::Line,
+};
+
+/// Runs until the pool is closed. Each failure to lead goes to `failures`, while there is room.
+pub(crate) async fn keep(link: Arc<Link>, failures: mpsc::Sender<Error>) {
+    let mut troubles = Troubles {
+        failures,
+        last: None,
+    };
+    tokio::select! {
+        () = link.setup.pool.close_event() => link.generation().feed.close(),
+        () = follow_generations(&link, &mut troubles) => {}
+    }
+}
+
+struct Troubles {
+    failures: mpsc::Sender<Error>,
+    last: Option<String>,
+}
+
+impl Troubles {
+    fn report(&mut self, error: Error) {
+        let message = Some(error.to_string());
+        if message != self.last {
+            tracing::warn!(%error, "can't follow PostgreSQL's changes; its values are trusted for max_lag only");
+            self.last = message;
+        }
+        _ = self.failures.try_send(error);
+    }
+}
+
+async fn follow_generations(link: &Arc<Link>, troubles: &mut Troubles) {
+    let setup = &link.setup;
+    let mut goes_first = true;
+    loop {
+        let old = link.generation();
+        let mut has_led = false;
+        tokio::select! {
+            never = ask_for_ever(setup, &old) => match never {},
+            () = lead_when_free(link, &old, goes_first, &mut has_led, troubles) => {
+                // So that the other instances look at once.
+                _ = old.feed.reset().await;
+            }
+            () = until_outdated(setup, &old) => {}
+        }
+        old.feed.close();
+        let new = loop {
+            match setup.new_generation().await {
+                Ok(new) => break new,
+                Err(error) => troubles.report(error),
+            }
+            sleep(setup.beat()).await;
+        };
+        if has_led && new.slot != old.slot {
+            let link = link.clone();
+            let slot = old.slot.clone();
+            tokio::spawn(async move { slot::retire(&link.setup, &slot).await });
+        }
+        goes_first = has_led || new.fleet == Fleet::Alone;
+        link.generation.send_replace(new);
+    }
+}
+
+/// Returns when it finds that the schema has changed.
+async fn lead_when_free(
+    link: &Link,
+    generation: &Generation,
+    goes_first: bool,
+    has_led: &mut bool,
+    troubles: &mut Troubles,
+) {
+    let setup = &link.setup;
+    if !goes_first {
+        // A whole fleet begins a generation at once, and the server has few replication connections.
+        sleep(setup.beat().mul_f64(0.1 + fastrand::f64() / 2.0)).await;
+    }
+    loop {
+        let is_free = slot::is_held(&setup.line, &generation.slot)
+            .await
+            .is_ok_and(|is_held| !is_held);
+        if is_free {
+            // An instance that can't reach Redis must leave the slot to one that can.
+            let can_publish =
+                generation.fleet != Fleet::Unknown && setup.fleet().await == generation.fleet;
+            let ended = if can_publish {
+                *has_led = true;
+                lead(link, generation).await
+            } else {
+                match setup
+                    .has_schema_of(generation, &Line::new(&setup.pool))
+                    .await
+                {
+                    Ok(false) => Ok(()),
+                    _ => Err(Error::unavailable("Redis does not answer")),
+                }
+            };
+            let Err(error) = ended else { return };
+            // Another instance may have been quicker.
+            if !matches!(slot::is_held(&setup.line, &generation.slot).await, Ok(true))
+                || error.is_invalid()
+            {
+                troubles.report(error);
+            }
+        } else {
+            troubles.last = None;
+        }
+        sleep(setup.beat()).await;
+    }
+}
+
+/// Returns when the feed is closed, when Redis has lost data, or when the leader has seen a new schema.
+async fn until_outdated(setup: &Setup, generation: &Generation) {
+    loop {
+        let is_broken = tokio::select! {
+            () = generation.feed.until_broken() => true,
+            () = sleep(setup.beat()) => false,
+        };
+        if generation.feed.is_closed() {
+            return;
+        }
+        if is_broken {
+            let line = Line::new(&setup.pool);
+            if matches!(setup.has_schema_of(generation, &line).await, Ok(false)) {
+                return;
+            }
+            continue;
+        }
+        let fleet = setup.fleet().await;
+        if fleet != Fleet::Unknown && fleet != generation.fleet {
+            return;
+        }
+        setup.analysis_line.hang_up().await;
+    }
+}

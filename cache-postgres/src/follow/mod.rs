@@ -1,0 +1,15 @@
+//! The tasks that keep an instance in step with its database.
+//!
+//! Every instance asks how far the WAL has come, and waits until the feed has announced that
+//! position. One of them, the leader, holds the slot and turns its stream into the feed.
+
+mod changes;
+mod keeper;
+mod leader;
+mod positions;
+mod slot;
+mod stream;
+mod visibility;
+
+pub(crate) use keeper::keep;
+pub(crate) use slot::connect;

@@ -1,0 +1,92 @@
+//! Takes a generation's slot. Only one connection can hold it, so it is also the lock that picks
+//! the leader.
+
+use cache_core::Error;
+
+use super::visibility::until_settled;
+use crate::{
+    link::{Fleet, Generation, Setup},
+    server::{Line, Replication, failed, identity, within},
+};
+
+/// Those that no instance holds are from earlier generations, or at worst leave a fleet cold.
+const DROP_IDLE: &str = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
+    WHERE slot_name ~ '^cache_[0-9a-f]{20}$' AND database = current_database() AND NOT active";
+
+/// An SQLSTATE. The replication crate gives it only as a part of the message.
+const TOO_MANY_SLOTS: &str = "53400";
+
+/// Whether some instance holds the slot, or is making it.
+pub(super) async fn is_held(line: &Line, slot: &str) -> Result<bool, Error> {
+    let query = "SELECT EXISTS (SELECT FROM pg_replication_slots \
+        WHERE slot_name IN ($1, $1 || '_new') AND active)";
+    let (is_held,) = line.row(sqlx::query_as(query).bind(slot)).await?;
+    Ok(is_held)
+}
+
+/// Opens a replication connection, and checks that it leads where the pool does.
+pub(crate) async fn connect(setup: &Setup, generation: &Generation) -> Result<Replication, Error> {
+    let mut replication = setup.replicate(&generation.slot).await?;
+    let server = within(replication.value(concat!("SELECT ", identity!()))).await?;
+    if server.as_ref() != Some(&generation.catalog.server) {
+        return Err(Error::invalid(
+            "the replication connection leads to another server or database than the pool",
+        ));
+    }
+    Ok(replication)
+}
+
+/// Afterwards the slot can be streamed, and every change from before its start is in force.
+pub(super) async fn prepare(
+    replication: &mut Replication,
+    generation: &Generation,
+    line: &Line,
+) -> Result<(), Error> {
+    let slot = &generation.slot;
+    let query = "SELECT current_setting('max_slot_wal_keep_size') <> '-1', EXISTS (SELECT FROM \
+        pg_replication_slots WHERE slot_name = $1 AND NOT temporary AND wal_status <> 'lost')";
+    let (is_bounded, is_there): (bool, bool) = line.row(sqlx::query_as(query).bind(slot)).await?;
+    let is_shared = generation.fleet != Fleet::Alone;
+    let is_permanent = is_shared && is_bounded;
+    if is_permanent && is_there {
+        return Ok(());
+    }
+    if is_shared {
+        within(replication.value(DROP_IDLE)).await?;
+    }
+
+    // A permanent slot begins as a temporary one. Otherwise:
+    // 1. The leader makes the slot, and dies before it has reset the feed.
+    // 2. The next leader finds the slot, and takes it that no change was missed.
+    let first = if is_permanent {
+        format!("{slot}_new")
+    } else {
+        slot.clone()
+    };
+    let create = format!("SELECT pg_create_logical_replication_slot('{first}', 'pgoutput', true)");
+    // It waits for the transactions that have written, which the server limits.
+    if let Err(error) = replication.value(&create).await {
+        if error.to_string().contains(TOO_MANY_SLOTS) {
+            return Err(Error::invalid(
+                "all replication slots are in use; raise max_replication_slots and restart the server",
+            ));
+        }
+        return Err(failed(error));
+    }
+    let settled = tokio::time::timeout(Replication::LONGEST_WAIT, until_settled(line)).await;
+    settled.map_err(|_| failed("a transaction that has written stays open"))??;
+    generation.feed.reset().await?;
+    if is_permanent {
+        let copy = format!("SELECT pg_copy_logical_replication_slot('{first}', '{slot}', false)");
+        within(replication.value(&copy)).await?;
+        within(replication.value(&format!("SELECT pg_drop_replication_slot('{first}')"))).await?;
+    }
+    Ok(())
+}
+
+/// Drops the slot of a generation that is over, if that is still there.
+pub(super) async fn retire(setup: &Setup, slot: &str) {
+    if let Ok(mut replication) = setup.replicate(slot).await {
+        _ = within(replication.value(&format!("DROP_REPLICATION_SLOT {slot} WAIT"))).await;
+    }
+}

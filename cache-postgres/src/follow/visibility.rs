@@ -1,0 +1,73 @@
+//! Waits until other connections can see a commit. The stream has it earlier than they do:
+//!
+//! 1. A commit is written and streamed. It may then wait long for a synchronous standby.
+//! 2. Its tags are invalidated.
+//! 3. A load still reads the old rows, and stores them.
+//! 4. The commit becomes visible, and nothing invalidates that value any more.
+
+use std::time::Duration;
+
+use cache_core::Error;
+use tokio::time::sleep;
+
+use crate::server::{Line, matches_any_standby};
+
+/// Most commits are visible by the time of the first question, or just after.
+const QUICK_TRIES: u32 = 3;
+const SLOWEST_POLL: Duration = Duration::from_millis(20);
+
+const SNAPSHOT: &str = concat!(
+    "SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s))::text[]::int8[], ",
+    matches_any_standby!(),
+    " FROM pg_current_snapshot() s"
+);
+
+struct Snapshot {
+    /// No transaction from this one on has ended.
+    end: i64,
+    running: Vec<i64>,
+}
+
+/// `xids` are as the stream has them: the low half of a transaction's id.
+///
+/// It asks at least once, since that also shows that it is safe to acknowledge the stream.
+pub(super) async fn until_visible(line: &Line, xids: &[u32]) -> Result<(), Error> {
+    until(line, |snapshot| {
+        xids.iter().all(|&xid| {
+            let is_before_end = xid.wrapping_sub(snapshot.end as u32).cast_signed() < 0;
+            is_before_end
+                && !snapshot
+                    .running
+                    .iter()
+                    .any(|&running| running as u32 == xid)
+        })
+    })
+    .await
+}
+
+/// Waits for every transaction that has written so far. A new slot streams none that committed before.
+pub(super) async fn until_settled(line: &Line) -> Result<(), Error> {
+    let (now,): (i64,) = line
+        .row(sqlx::query_as("SELECT pg_current_xact_id()::text::int8"))
+        .await?;
+    until(line, |snapshot| {
+        now < snapshot.end && snapshot.running.iter().all(|&running| running > now)
+    })
+    .await
+}
+
+async fn until(line: &Line, is_reached: impl Fn(&Snapshot) -> bool) -> Result<(), Error> {
+    for tries in 1_u32.. {
+        let (end, running, is_standby) = line.row(sqlx::query_as(SNAPSHOT)).await?;
+        if is_standby {
+            return Err(Error::invalid("synchronous_standby_names now has `*`"));
+        }
+        if is_reached(&Snapshot { end, running }) {
+            break;
+        }
+        if tries >= QUICK_TRIES {
+            sleep(SLOWEST_POLL.min(Duration::from_micros(100) * tries)).await;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,44 @@
+-- All that some words may stand for, in any schema: $1 has every name, $2 those before a bracket,
+-- $3 those after a dot, and $4 the operators. Each row has a name, a kind, and the SQL behind it.
+WITH indirect AS (
+  SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384 AND strpos($4, oprname::text) > 0
+  UNION ALL
+  SELECT c.castfunc FROM pg_cast c JOIN pg_type t ON t.oid = c.casttarget
+  WHERE c.oid >= 16384 AND (t.typname = ANY ($1) OR format_type(t.oid, NULL) = ANY ($1))
+)
+SELECT p.proname::text,
+  CASE
+    WHEN p.oid < 16384 THEN CASE p.provolatile WHEN 'i' THEN 'pure' WHEN 's' THEN 'stable' ELSE 'volatile' END
+    WHEN p.prokind = 'a' THEN 'pure'
+    WHEN l.lanname IN ('c', 'internal') AND p.provolatile = 'i' THEN 'pure'
+    WHEN l.lanname <> 'sql' OR p.provolatile = 'v' THEN 'opaque'
+    WHEN p.proretset THEN 'rows'
+    ELSE 'expression'
+  END,
+  CASE
+    WHEN p.oid < 16384 THEN ''
+    WHEN p.prokind = 'a' THEN (
+      SELECT string_agg(quote_ident(proname) || '()', ' ') FROM pg_aggregate, pg_proc step
+      WHERE aggfnoid = p.oid AND step.oid IN (aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn, aggmfinalfn))
+    ELSE concat_ws(' ', pg_get_expr(p.proargdefaults, 0),
+      CASE WHEN l.lanname = 'sql' THEN coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) END)
+  END
+FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
+WHERE p.oid IN (
+  SELECT oid FROM pg_proc WHERE proname = ANY ($2::name[])
+  UNION ALL
+  -- `t.f` calls f(t), if f takes a row.
+  SELECT f.oid FROM pg_proc f JOIN pg_type t ON t.oid = f.proargtypes[0]
+  WHERE f.proname = ANY ($3::name[]) AND f.oid >= 16384 AND t.typtype IN ('c', 'p')
+  UNION ALL
+  SELECT * FROM indirect
+)
+UNION ALL
+SELECT c.relname::text, 'relation',
+  concat_ws(' ',
+    -- The views of information_schema have the names of everyday columns. Their plans show catalogues.
+    CASE WHEN c.relkind = 'v' AND c.relnamespace::regnamespace::text <> 'information_schema' THEN pg_get_viewdef(c.oid) END,
+    (SELECT string_agg(pg_get_expr(polqual, polrelid), ' ') FROM pg_policy
+      WHERE polrelid = c.oid AND polcmd IN ('r', '*') AND c.relrowsecurity))
+FROM pg_class c
+WHERE c.relname = ANY ($1::name[]) AND c.relkind IN ('r', 'p', 'v', 'm', 'f', 'S') AND c.relpersistence <> 't'

@@ -1,0 +1,45 @@
+//! The state of the user's connection that decides what a statement's names mean.
+
+use sqlx::PgConnection;
+
+use crate::{server::identity, sql::tokens};
+
+const QUERY: &str = concat!(
+    "SELECT ",
+    identity!(),
+    ", current_user::text, current_setting('search_path'), \
+    current_setting('standard_conforming_strings') = 'on', \
+    ARRAY(SELECT relname::text FROM pg_catalog.pg_class \
+        WHERE pg_my_temp_schema() <> 0 AND relnamespace = pg_my_temp_schema())"
+);
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Session {
+    /// The server's [identity].
+    pub server: String,
+    pub role: String,
+    pub search_path: String,
+    /// Why the statement would mean something else on another connection.
+    pub obstacle: Option<&'static str>,
+}
+
+impl Session {
+    /// It is asked for each query, since a pool's hooks or an earlier statement may have set anything.
+    pub async fn read(connection: &mut PgConnection, sql: &str) -> sqlx::Result<Self> {
+        let row: (_, _, _, bool, Vec<String>) = sqlx::query_as(QUERY).fetch_one(connection).await?;
+        let (server, role, search_path, has_standard_strings, temporary) = row;
+        let mut names = tokens(sql).filter_map(|token| token.name());
+        let mut obstacle = None;
+        if !temporary.is_empty() && names.any(|name| temporary.iter().any(|one| *one == name)) {
+            obstacle = Some("it names a temporary relation");
+        } else if !has_standard_strings && sql.contains('\\') {
+            obstacle = Some("it has a backslash, and standard_conforming_strings is off");
+        }
+        Ok(Self {
+            server,
+            role,
+            search_path,
+            obstacle,
+        })
+    }
+}

@@ -1,0 +1,7 @@
+//! What the words of a statement show, without a server.
+
+mod effect;
+mod tokens;
+
+pub(crate) use effect::{Effect, is_one_query};
+pub(crate) use tokens::{Kind, Token, masked, rewrite, tokens};
