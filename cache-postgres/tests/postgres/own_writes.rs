@@ -1,0 +1,196 @@
+//! Read your writes, and `consistent`.
+
+use cache_core::Instance;
+use sqlx::PgConnection;
+use testkit::{Proxy, Server};
+
+use crate::support::{App, Database, TRACKER, hold_feed, query, retitle, run, title};
+
+const WRITERS: &str = "
+    CREATE FUNCTION retitle(issue bigint) RETURNS text LANGUAGE plpgsql AS
+        'DECLARE new text; BEGIN
+            UPDATE issues SET title = md5(title) WHERE id = issue RETURNING title INTO new;
+            RETURN new;
+        END';
+    CREATE PROCEDURE retitle_first() LANGUAGE sql AS 'SELECT retitle(1)';";
+
+const RETURNING: &str = "UPDATE issues SET title = md5(title) WHERE id = 1 RETURNING title";
+
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    Statement,
+    Returning,
+    Cte,
+    Function,
+    Procedure,
+    SecondOfTwo,
+    Commit,
+    CommitOfFunction,
+    CommitOfBareConnection,
+}
+
+const EVERY_WAY: [Way; 9] = [
+    Way::Statement,
+    Way::Returning,
+    Way::Cte,
+    Way::Function,
+    Way::Procedure,
+    Way::SecondOfTwo,
+    Way::Commit,
+    Way::CommitOfFunction,
+    Way::CommitOfBareConnection,
+];
+
+async fn write(app: &App, way: Way) {
+    let db = &app.db;
+    let fetch = async |sql: &str| drop(query(sql).fetch(db).await.unwrap());
+    match way {
+        Way::Statement => fetch(&retitle(1)).await,
+        Way::Returning => drop(sqlx::query(RETURNING).fetch_one(db).await.unwrap()),
+        Way::Cte => fetch(&format!("WITH new AS ({RETURNING}) SELECT * FROM new")).await,
+        Way::Function => fetch("SELECT retitle(1)").await,
+        Way::Procedure => fetch("CALL retitle_first()").await,
+        Way::SecondOfTwo => run(db, &format!("SELECT 1; {RETURNING}")).await,
+        Way::Commit | Way::CommitOfFunction | Way::CommitOfBareConnection => {
+            let mut tx = db.begin().await.unwrap();
+            match way {
+                Way::Commit => run(&mut *tx, RETURNING).await,
+                Way::CommitOfFunction => run(&mut *tx, "SELECT retitle(1)").await,
+                _ => run(&mut tx as &mut PgConnection, RETURNING).await,
+            }
+            tx.commit().await.unwrap();
+        }
+    }
+}
+
+async fn assert_reads_its_writes(app: &App, rounds: usize) {
+    for way in EVERY_WAY.repeat(rounds) {
+        let before = app.warm(&title(1)).await;
+        write(app, way).await;
+        assert_ne!(app.read(&title(1)).await.rows, before, "{way:?}");
+    }
+}
+
+async fn database(config: &str) -> Database {
+    Database::with(config, &format!("{TRACKER}{WRITERS}")).await
+}
+
+#[tokio::test]
+async fn a_write_is_read_at_once_without_redis() {
+    let database = database("").await;
+    let app = App::local(&database).await;
+    app.warm(&title(2)).await;
+    assert_reads_its_writes(&app, 5).await;
+    app.settle().await;
+    assert!(app.read(&title(2)).await.is_hit);
+}
+
+#[tokio::test]
+async fn a_write_is_read_at_once_on_the_holder_and_on_a_follower() {
+    let database = database("").await;
+    let redis = Server::start();
+    let (holder, follower) = App::pair(&database, &redis).await;
+    assert_reads_its_writes(&holder, 3).await;
+    assert_reads_its_writes(&follower, 3).await;
+}
+
+#[tokio::test]
+async fn a_write_returns_and_is_read_while_the_feed_is_held_up() {
+    let database = database("").await;
+    let proxy = Proxy::to(database.server.port());
+    let app = App::fed_through(Instance::new(), &database, proxy.port()).await;
+    for way in EVERY_WAY {
+        app.settle().await;
+        let before = app.warm(&title(1)).await;
+        hold_feed(&database, &proxy).await;
+        write(&app, way).await;
+        assert_ne!(app.read(&title(1)).await.rows, before, "{way:?}");
+        proxy.heal();
+    }
+}
+
+#[tokio::test]
+async fn other_values_are_served_again_once_the_feed_has_caught_up() {
+    let database = database("").await;
+    let proxy = Proxy::to(database.server.port());
+    let app = App::fed_through(Instance::new(), &database, proxy.port()).await;
+    app.warm(&title(2)).await;
+    hold_feed(&database, &proxy).await;
+    // What is loaded between two unconfirmed writes must not outlast the second.
+    for _ in 0..2 {
+        write(&app, Way::Statement).await;
+        app.assert_current(&title(1)).await;
+    }
+    proxy.heal();
+    app.settle().await;
+    assert!(app.read(&title(2)).await.is_hit);
+    app.assert_current(&title(1)).await;
+}
+
+#[tokio::test]
+async fn a_write_is_read_while_either_instance_is_cut_off_from_redis() {
+    let database = database("").await;
+    let redis = Server::start();
+    let links = [Proxy::to(redis.port()), Proxy::to(redis.port())];
+    let mut apps = Vec::new();
+    for link in &links {
+        let builder = cache_redis::Builder::new(link.url(), "tracker");
+        apps.push(App::with_redis(&database, builder).await);
+    }
+    for link in &links {
+        for app in &apps {
+            app.settle().await;
+            app.warm(&title(1)).await;
+        }
+        link.cut();
+        for app in &apps {
+            write(app, Way::Statement).await;
+            app.assert_current(&title(1)).await;
+        }
+        link.heal();
+    }
+    for app in &apps {
+        app.settle().await;
+        app.assert_current(&title(1)).await;
+    }
+}
+
+async fn assert_consistent(database: &Database, app: &App) {
+    let before = app.warm(&title(1)).await;
+    database.run(&retitle(1)).await;
+    assert_ne!(app.consistent(app.read(&title(1))).await.rows, before);
+}
+
+#[tokio::test]
+async fn consistent_sees_every_commit_that_has_returned_on_any_instance() {
+    let database = database("").await;
+    let redis = Server::start();
+    let (holder, follower) = App::pair(&database, &redis).await;
+    for app in [holder.clone(), follower, App::local(&database).await] {
+        for _ in 0..20 {
+            assert_consistent(&database, &app).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn consistent_goes_to_the_database_while_the_feed_is_held_up() {
+    let database = database("").await;
+    let proxy = Proxy::to(database.server.port());
+    let app = App::fed_through(Instance::new(), &database, proxy.port()).await;
+    let before = app.warm(&title(1)).await;
+    hold_feed(&database, &proxy).await;
+    database.run(&retitle(1)).await;
+    assert_ne!(app.consistent(app.read(&title(1))).await.rows, before);
+}
+
+/// Such a commit returns before it is flushed, and is streamed only then.
+#[tokio::test]
+async fn an_asynchronous_commit_is_waited_for() {
+    let database = database("synchronous_commit = off\n").await;
+    let app = App::local(&database).await;
+    for _ in 0..3 {
+        assert_consistent(&database, &app).await;
+    }
+    assert_reads_its_writes(&app, 1).await;
+}

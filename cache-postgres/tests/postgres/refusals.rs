@@ -1,0 +1,269 @@
+//! What can't be known is answered, and not stored.
+
+use std::time::Duration;
+
+use cache_core::{Builder, Instance, untracked};
+use cache_postgres::Db;
+use sqlx::Row;
+
+use crate::support::{App, Database, TRACKER, query, retitle, title, tracker};
+
+const OPAQUE: &str = "
+    CREATE FUNCTION opaque() RETURNS bigint LANGUAGE plpgsql STABLE AS
+        'BEGIN RETURN (SELECT count(*) FROM comments); END';
+    CREATE FUNCTION folded() RETURNS bigint LANGUAGE plpgsql IMMUTABLE AS
+        'BEGIN RETURN (SELECT count(*) FROM comments); END';
+    CREATE FUNCTION scalar() RETURNS bigint LANGUAGE sql STABLE AS 'SELECT count(*) FROM comments';
+    CREATE FUNCTION wrapper() RETURNS bigint LANGUAGE sql STABLE AS 'SELECT folded()';
+    CREATE FUNCTION not_inlined() RETURNS SETOF comments LANGUAGE sql STABLE SECURITY DEFINER AS
+        'SELECT * FROM comments';
+    CREATE FUNCTION inlined() RETURNS SETOF issues LANGUAGE sql STABLE AS
+        'SELECT * FROM issues LIMIT opaque()';
+    CREATE FUNCTION plus(bigint, bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS
+        'BEGIN RETURN opaque(); END';
+    CREATE OPERATOR <+> (LEFTARG = bigint, RIGHTARG = bigint, FUNCTION = plus);
+    CREATE AGGREGATE total(bigint) (SFUNC = plus, STYPE = bigint);
+    CREATE VIEW hiding AS SELECT id FROM issues LIMIT folded();";
+
+#[tokio::test]
+async fn an_opaque_function_is_found_wherever_it_is_called() {
+    let (_database, app) = tracker(OPAQUE).await;
+    for sql in [
+        "SELECT opaque()",
+        "SELECT folded()",
+        "SELECT scalar()",
+        "SELECT wrapper()",
+        "SELECT id FROM not_inlined()",
+        "SELECT id FROM inlined()",
+        "SELECT id FROM issues WHERE id = folded()",
+        "SELECT id FROM issues LIMIT opaque()",
+        "VALUES (1), (opaque())",
+        "SELECT id <+> id FROM issues",
+        "SELECT total(id) FROM issues",
+        "SELECT id FROM hiding",
+        "SELECT query_to_xml('TABLE comments', true, true, '')::text",
+        "SELECT table_to_xml('comments', true, true, '')::text",
+    ] {
+        app.assert_uncached(&query(sql)).await;
+    }
+}
+
+#[tokio::test]
+async fn what_depends_on_a_sequence_a_setting_or_the_role_is_not_stored() {
+    let (_database, app) = tracker(
+        "CREATE SEQUENCE numbers;
+        CREATE VIEW mine AS SELECT id FROM issues WHERE title = current_user;",
+    )
+    .await;
+    for sql in [
+        "SELECT nextval('numbers')",
+        "SELECT last_value FROM numbers",
+        "SELECT current_setting('application_name')",
+        "SELECT id FROM issues WHERE title = current_setting('app.tenant', true)",
+        "SELECT current_user::text",
+        "SELECT session_user::text",
+        "SELECT current_schema::text",
+        "SELECT id FROM mine",
+        "SELECT id FROM issues ORDER BY random()",
+        "SELECT id FROM issues TABLESAMPLE BERNOULLI (50)",
+        "SELECT gen_random_uuid()",
+        "SELECT count(*) FROM pg_class",
+        "SELECT count(*) FROM pg_stat_activity",
+        "SHOW search_path",
+    ] {
+        app.assert_uncached(&query(sql)).await;
+    }
+}
+
+#[tokio::test]
+async fn time_and_plain_functions_are_left_to_the_ttl() {
+    let (_database, app) = tracker("").await;
+    for sql in [
+        "SELECT title FROM issues WHERE id = 1 AND now() > '2000-01-01'",
+        "SELECT title, current_date FROM issues WHERE id = 1",
+        "SELECT upper(title) || length(title), concat(id, title) FROM issues WHERE id = 1",
+        "SELECT json_agg(i)::text FROM issues i WHERE id = 1",
+    ] {
+        app.assert_keeps(&query(sql), &retitle(2)).await;
+        app.assert_reloads(&query(sql), &retitle(1)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_load_that_writes_or_locks_is_not_stored() {
+    let (database, app) = tracker("CREATE TABLE visits (id serial PRIMARY KEY);").await;
+    for sql in [
+        "INSERT INTO visits DEFAULT VALUES RETURNING id",
+        "WITH new AS (INSERT INTO visits DEFAULT VALUES) SELECT title FROM issues",
+        "SELECT title FROM issues WHERE id = 1 FOR UPDATE",
+        "SELECT * FROM (SELECT title FROM issues FOR SHARE) AS locked",
+    ] {
+        app.assert_uncached(&query(sql)).await;
+    }
+    assert_eq!(database.ask("SELECT count(*) FROM visits").await, "6");
+}
+
+#[tokio::test]
+async fn several_statements_in_one_text_all_run_and_are_not_stored() {
+    let (_database, app) = tracker("").await;
+    let _entered = app.instance.enter();
+    let cache = Builder::new("several", Duration::from_secs(3600));
+    let cache = cache.build().unwrap();
+    let load = async || {
+        let both = "SELECT name FROM projects WHERE id = 1; SELECT title FROM issues WHERE id = 1";
+        let rows = sqlx::raw_sql(both).fetch_all(&app.db).await.unwrap();
+        Vec::from_iter(rows.iter().map(|row| row.get::<String, _>(0)))
+    };
+    assert_eq!(cache.get_or_load(&1, load).await, ["one", "a"]);
+    assert_eq!(cache.peek(&1), None);
+}
+
+#[tokio::test]
+async fn a_relation_that_streams_nothing_is_not_stored() {
+    let database = Database::start(&format!(
+        "{TRACKER}
+        CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY);
+        CREATE MATERIALIZED VIEW summary AS SELECT count(*) FROM issues;
+        CREATE EXTENSION file_fdw;
+        CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+        CREATE FOREIGN TABLE elsewhere (line text) SERVER files OPTIONS (filename 'PG_VERSION');
+        CREATE TABLE mixed (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE logged PARTITION OF mixed FOR VALUES IN (1);
+        CREATE UNLOGGED TABLE fleeting PARTITION OF mixed FOR VALUES IN (2);
+        CREATE PUBLICATION cache FOR TABLE probe, issues, projects, mixed;
+        CREATE TABLE archived () INHERITS (projects);"
+    ))
+    .await;
+    let app = App::on(Instance::new(), &database, database.pool_of_one()).await;
+    app.truth(&query("CREATE TEMPORARY TABLE private (id int)"))
+        .await;
+    for relation in [
+        "comments",
+        "scratch",
+        "summary",
+        "elsewhere",
+        "mixed",
+        "projects",
+        "private",
+    ] {
+        let shape = query(format!("SELECT count(*) FROM issues, {relation}"));
+        app.assert_uncached(&shape).await;
+        assert!(app.statement(&shape).refusal.is_some(), "{relation}");
+    }
+    app.assert_reloads(&title(1), &retitle(1)).await;
+}
+
+#[tokio::test]
+async fn a_publication_that_filters_rows_or_columns_is_not_trusted() {
+    let database = Database::start(&format!(
+        "{TRACKER} CREATE PUBLICATION cache FOR TABLE probe, comments"
+    ))
+    .await;
+    let filters = "ALTER PUBLICATION cache ADD TABLE issues WHERE (id > 2), projects (id)";
+    let altered = sqlx::raw_sql(filters).execute(&database.outside).await;
+    assert_eq!(altered.is_ok(), database.version().await >= 15);
+
+    let app = App::local(&database).await;
+    app.assert_uncached(&title(1)).await;
+    app.assert_uncached(&query("SELECT name FROM projects"))
+        .await;
+    app.assert_reloads(&query("SELECT body FROM comments"), "DELETE FROM comments")
+        .await;
+}
+
+#[tokio::test]
+async fn a_publication_that_leaves_out_an_operation_is_not_trusted() {
+    let (database, app) = tracker("").await;
+    app.warm(&title(2)).await;
+    database
+        .run("ALTER PUBLICATION cache SET (publish = 'insert, update, truncate')")
+        .await;
+    database.run("DELETE FROM issues WHERE id = 2").await;
+    testkit::eventually("the row is gone", async || {
+        app.read(&title(2)).await.rows.is_empty()
+    })
+    .await;
+
+    app.tempt(&title(1)).await;
+    database.run("DELETE FROM issues WHERE id = 1").await;
+    assert_eq!(app.consistent(app.read(&title(1))).await.rows, "");
+
+    let refused = Instance::new().scope(Db::new(database.pool())).await;
+    let error = refused.err().unwrap().to_string();
+    assert!(error.contains("publish"), "{error}");
+}
+
+#[tokio::test]
+async fn untracked_accepts_a_query_on_its_ttl_alone() {
+    let (database, app) = tracker(OPAQUE).await;
+    let _entered = app.instance.enter();
+    let cache = Builder::new("page", Duration::from_secs(3600));
+    let cache = cache.build().unwrap();
+    let load = async || {
+        let count = untracked(query("SELECT opaque()").fetch(&app.db)).await;
+        let title = title(1).fetch(&app.db).await;
+        format!("{} {}", count.unwrap(), title.unwrap())
+    };
+    app.settle().await;
+    assert_eq!(cache.get_or_load(&1, load).await, "2 a");
+    database.run("DELETE FROM comments").await;
+    app.settle().await;
+    assert_eq!(cache.get_or_load(&1, load).await, "2 a");
+    database.run("UPDATE issues SET title = 'x'").await;
+    app.settle().await;
+    assert_eq!(cache.get_or_load(&1, load).await, "0 x");
+}
+
+#[tokio::test]
+async fn a_value_that_is_built_from_a_refused_one_is_not_stored() {
+    let (_database, app) = tracker(OPAQUE).await;
+    let _entered = app.instance.enter();
+    let outer = Builder::new("outer", Duration::from_secs(3600));
+    let outer = outer.build().unwrap();
+    let load = async || app.read(&query("SELECT opaque()")).await.rows;
+    assert_eq!(outer.get_or_load(&1, load).await, "2");
+    assert_eq!(outer.peek(&1), None);
+}
+
+#[tokio::test]
+async fn a_faulty_statement_gets_the_error_that_the_pool_gives() {
+    let (_database, app) = tracker("").await;
+    for faulty in [
+        query("SELEC 1"),
+        query("SELECT 'unclosed"),
+        query("SELECT id FROM absent"),
+        query("SELECT id / 0 FROM issues"),
+        query("SELECT id FROM issues WHERE id = $1").bind("text"),
+        query("SELECT id FROM issues WHERE id = $2").bind(1),
+        query("SELECT 1; END; DELETE FROM issues"),
+    ] {
+        let error = app.try_read(&faulty).await.err().unwrap();
+        let expected = faulty.fetch(&app.outside).await.unwrap_err();
+        let code = |error: &sqlx::Error| error.as_database_error()?.code().map(String::from);
+        assert_eq!(code(&error), code(&expected), "{faulty:?}: {error}");
+    }
+    app.assert_reloads(&title(1), &retitle(1)).await;
+}
+
+#[tokio::test]
+async fn common_extensions_leave_plain_queries_cached() {
+    let extensions = [
+        "citext",
+        "pg_trgm",
+        "hstore",
+        "ltree",
+        "btree_gist",
+        "intarray",
+        "unaccent",
+    ];
+    let schema = extensions.map(|name| format!("CREATE EXTENSION {name};"));
+    let (_database, app) = tracker(&schema.concat()).await;
+    for sql in [
+        "SELECT max(title), count(*) FROM issues WHERE project_id = 1 AND id <> 7 AND id >= -1",
+        "SELECT replace(title, 'x', 'y') || '!', id * 2 + 1 FROM issues WHERE id = 1",
+        "SELECT title FROM issues WHERE id = 1 AND title !~ '^x' AND ARRAY[1] <@ ARRAY[1, 2]",
+        "SELECT to_jsonb(i) ->> 'title' FROM issues i WHERE id = 1",
+    ] {
+        app.assert_keeps(&query(sql), &retitle(3)).await;
+    }
+}
