@@ -9,12 +9,13 @@ use std::{
 
 use crate::{
     gauges::Gauge,
-    record::{Event, Function, Mode, Read, Record},
+    postgres::{Query, Table},
+    record::{Event, Function, Mode, Read, Record, Via},
 };
 
 pub const MAX_LAG: Duration = Duration::from_secs(2);
 /// What "within milliseconds" may take on a busy machine. Other limits in time get it on top.
-const SLACK: Duration = Duration::from_millis(250);
+pub const SLACK: Duration = Duration::from_millis(250);
 /// Another instance carries out a dead one's intent within this time.
 const TAKEOVER: Duration = Duration::from_secs(5);
 /// A link counts as sound again this long after a fault has ended. A dead load's lease ends sooner.
@@ -50,6 +51,12 @@ pub enum Harm {
     Outage,
     /// The instances on the old primary and those on the new one don't hear each other.
     TwoPrimaries,
+    /// Changes in PostgreSQL may take `max_lag` to reach an instance.
+    Feed,
+    /// As `Feed`. Queries may also fail, so old values may stand in.
+    Database,
+    /// As `Feed`. Writes to this table go elsewhere now, which only its schema shows.
+    Schema(Table),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,8 +72,11 @@ pub enum Rule {
     Unsent,
     DeadWriter,
     SlowCall,
+    /// A read or a write failed although PostgreSQL was within reach.
+    Failure,
     MaxLoads,
     Growth,
+    Recovery,
 }
 
 #[derive(Default)]
@@ -87,8 +97,10 @@ pub struct Verdict {
 #[derive(Debug)]
 struct Write {
     process: usize,
+    began: Duration,
     committed: Duration,
     has_intent: bool,
+    is_migration: bool,
     invalidated: Option<Duration>,
     acknowledged: Option<Duration>,
     /// When another instance must have carried it out.
@@ -102,8 +114,9 @@ pub struct History<'a> {
     pub dir: &'a Path,
     pub processes: &'a [Process],
     pub faults: &'a [Fault],
-    /// What was measured in Redis.
+    /// What was measured in the servers.
     pub measured: &'a [(Gauge, u64)],
+    pub max_lag: Duration,
 }
 
 impl Verdict {
@@ -117,6 +130,7 @@ impl Verdict {
             let peak = self.peaks.entry(gauge).or_default();
             *peak = value.max(*peak);
             let rule = match gauge {
+                Gauge::RecoveryMillis => Rule::Recovery,
                 Gauge::Loads => Rule::MaxLoads,
                 _ => Rule::Growth,
             };
@@ -145,6 +159,15 @@ impl History<'_> {
                     Event::Waiting { function, time } => {
                         self.check_wait(function, time, &mut verdict)
                     }
+                    Event::Failed {
+                        function,
+                        time,
+                        error,
+                    } if !self.may_fail(time.clone()) => {
+                        verdict.break_rule(Rule::Failure, || {
+                            format!("process {process}: {function:?} during {time:?}: {error}")
+                        });
+                    }
                     Event::Measured(gauges) => verdict.check_gauges(&gauges),
                     Event::Counted(so_far) => counted = so_far,
                     _ => {}
@@ -170,10 +193,25 @@ impl History<'_> {
                     } => {
                         let new = Write {
                             process,
+                            began: at,
                             committed: at,
                             has_intent,
+                            is_migration: false,
                             invalidated: None,
                             acknowledged: None,
+                            taken_over: None,
+                        };
+                        own.insert(write, new);
+                    }
+                    Event::Written { write, time, via } => {
+                        let new = Write {
+                            process,
+                            began: time.start,
+                            committed: time.end,
+                            has_intent: false,
+                            is_migration: via == Via::Migration,
+                            invalidated: (via == Via::Db).then_some(time.end),
+                            acknowledged: Some(time.end),
                             taken_over: None,
                         };
                         own.insert(write, new);
@@ -187,7 +225,7 @@ impl History<'_> {
                     _ => {}
                 }
             }
-            let due = self.processes[process].killed + TAKEOVER;
+            let due = self.processes[process].killed.saturating_add(TAKEOVER);
             for (version, mut write) in own {
                 let is_orphan = write.has_intent && write.acknowledged.is_none();
                 if is_orphan && self.is_sound(None, write.committed..due) {
@@ -227,10 +265,17 @@ impl History<'_> {
                 continue;
             };
             for (_, write) in row.range(got.number + 1..) {
-                if write.committed >= read.began {
+                if write.began >= read.began {
                     break;
                 }
+                if write.committed >= read.began {
+                    continue;
+                }
+                let is_of_schema = write.is_migration || self.is_rerouted(got.row, read.began);
                 for rule in self.broken_rules(process, read, write, verdict) {
+                    if is_of_schema && rule != Rule::MaxLag {
+                        continue;
+                    }
                     broken.entry(rule).or_insert(Some((got, write)));
                 }
             }
@@ -259,6 +304,7 @@ impl History<'_> {
         // `stale_if_error` gives up `max_lag`, which otherwise counts from the load if that is later.
         let unheard_since = |time: Option<Duration>| match read.function {
             Function::Soft => None,
+            Function::Sql(Query::StandIn) if self.may_fail(read.began..read.began) => None,
             _ => since(time.map(|time| time.max(read.loaded))),
         };
 
@@ -282,11 +328,11 @@ impl History<'_> {
         }
         if let Some(lag) = unheard_since(write.acknowledged.or(write.taken_over)) {
             verdict.any_lag = verdict.any_lag.max(lag);
-            if lag > MAX_LAG + SLACK {
+            if lag > self.max_lag + SLACK {
                 broken.push(Rule::MaxLag);
             }
         }
-        if unheard_since(write.invalidated) > Some(MAX_LAG + SLACK)
+        if unheard_since(write.invalidated) > Some(self.max_lag + SLACK)
             && self.could_send(write, read.began)
         {
             broken.push(Rule::Unsent);
@@ -303,7 +349,7 @@ impl History<'_> {
         let is_cut_off = |fault: &Fault| match fault.harm {
             Harm::DeadProcess | Harm::SlotMove => false,
             Harm::Link(worker) => worker == writer.worker,
-            Harm::Outage | Harm::TwoPrimaries => true,
+            _ => true,
         };
         writer.killed > until && !self.faults_during(write.committed..until).any(is_cut_off)
     }
@@ -323,7 +369,20 @@ impl History<'_> {
         self.faults_during(time).all(|fault| match fault.harm {
             Harm::DeadProcess => true,
             Harm::Link(other) => worker.is_some_and(|worker| worker != other),
-            Harm::SlotMove | Harm::Outage | Harm::TwoPrimaries => false,
+            _ => false,
+        })
+    }
+
+    fn may_fail(&self, time: Range<Duration>) -> bool {
+        self.faults_during(time)
+            .any(|fault| fault.harm == Harm::Database)
+    }
+
+    /// Whether an instance may not know yet where the writes to this row go.
+    fn is_rerouted(&self, row: u32, at: Duration) -> bool {
+        self.faults.iter().any(|fault| {
+            let unknown = fault.time.start..fault.time.end + self.max_lag + SLACK;
+            fault.harm == Harm::Schema(Table::of(row)) && unknown.contains(&at)
         })
     }
 

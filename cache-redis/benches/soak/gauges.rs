@@ -1,4 +1,4 @@
-//! What must stay bounded, in a process and in Redis.
+//! What must stay bounded, in a process, in Redis and in PostgreSQL.
 
 use std::process::{self, Command};
 
@@ -24,6 +24,14 @@ pub enum Gauge {
     LastingKeys,
     LogMessages,
     RedisMib,
+    /// Replication slots that nobody holds, that are of the wrong kind, or that are too many.
+    StraySlots,
+    /// The WAL that a slot holds back.
+    SlotMib,
+    /// Those that the instances opened to PostgreSQL besides their pools.
+    Connections,
+    /// From the end of a fault until every instance serves values older than `max_lag` again.
+    RecoveryMillis,
 }
 
 impl Gauge {
@@ -42,6 +50,10 @@ impl Gauge {
             // About 100,000, since far fewer come in 10 s.
             Self::LogMessages => 120_000,
             Self::RedisMib => 48,
+            Self::StraySlots => 0,
+            Self::SlotMib => 128,
+            Self::Connections => 15,
+            Self::RecoveryMillis => 15_000,
         }
     }
 }
@@ -91,17 +103,23 @@ fn length(primaries: &[&Server], command: &str, key: &str) -> u64 {
 
 fn count_lasting_keys(server: &Server) -> u64 {
     const LISTED: [&str; 5] = ["version", "log", "histories", "intents:", "repeats:"];
-    let mut connection = server.connect().unwrap();
-    let mut count = 0;
+    let mut lives = redis::pipe();
     for key in server.query::<Vec<String>>(&["KEYS", "*"]) {
         let name = key.strip_prefix("soak:{soak}:").unwrap_or_default();
-        if LISTED.iter().any(|listed| name.starts_with(listed)) {
-            continue;
-        }
-        let life = redis::cmd("PTTL").arg(&key).query::<i64>(&mut connection);
-        if life.is_ok_and(|life| life == -1) {
-            count += 1;
+        if !LISTED.iter().any(|listed| name.starts_with(listed)) {
+            lives.cmd("PTTL").arg(&key);
         }
     }
-    count
+    if lives.is_empty() {
+        return 0;
+    }
+    // A node of a Cluster refuses the keys of a slot that it has given away.
+    let lives: Vec<redis::Value> = lives
+        .ignore_errors()
+        .query(&mut server.connect().unwrap())
+        .unwrap();
+    lives
+        .iter()
+        .filter(|&life| *life == redis::Value::Int(-1))
+        .count() as u64
 }

@@ -13,7 +13,7 @@ use std::{
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::gauges::Gauge;
+use crate::{gauges::Gauge, postgres::Query};
 
 /// The same clock in every process.
 pub fn now() -> Duration {
@@ -62,6 +62,9 @@ pub enum Function {
     Front,
     Rate,
     Quote,
+    Sql(Query),
+    /// A write to PostgreSQL, which must return as a read must.
+    Write,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +73,15 @@ pub enum Mode {
     Consistent,
     /// Under `refresh`, or while the instance was disabled.
     Uncached,
+}
+
+/// How a write reached PostgreSQL.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Via {
+    Db,
+    Outside,
+    /// A change of schema, which streams no rows.
+    Migration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -110,6 +122,18 @@ pub enum Event {
     Acknowledged {
         write: Version,
         at: Duration,
+    },
+    /// A commit to PostgreSQL, from when its write began until it returned.
+    Written {
+        write: Version,
+        time: Range<Duration>,
+        via: Via,
+    },
+    /// A read of PostgreSQL, or a write to it, returned an error.
+    Failed {
+        function: Function,
+        time: Range<Duration>,
+        error: String,
     },
 }
 

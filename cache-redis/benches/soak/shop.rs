@@ -18,14 +18,17 @@ use cache_core::{cached, propagate, tag};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use crate::record::{Db, Function, Version, now};
+use crate::{
+    postgres,
+    record::{Db, Function, Version, now},
+};
 
 pub const IDS: u32 = 200;
 pub const HOT_IDS: u32 = 4;
 pub const RATE: u32 = 2 * IDS;
 pub const MAX_LOADS: usize = 4;
 const TTL: u64 = 20;
-const SLOWEST_QUERY: Duration = Duration::from_millis(100);
+pub const SLOWEST_QUERY: Duration = Duration::from_millis(100);
 
 pub static PRICE_LOADS: Loads = Loads::new();
 pub static STOCK_LOADS: Loads = Loads::new();
@@ -90,6 +93,7 @@ impl Function {
         match self {
             Self::Price => vec![id],
             Self::Rate => vec![RATE],
+            Self::Sql(query) => query.rows(id),
             Self::Quote => vec![RATE, id],
             Self::Search => vec![IDS + id, IDS + next(id)],
             Self::Page => vec![id, IDS + next(id), IDS + id],
@@ -103,6 +107,7 @@ impl Function {
         Duration::from_secs(match self {
             Self::Price => 5 + 1 + 14,
             Self::Soft => 1 + 9,
+            Self::Sql(_) => postgres::LONGEST_LIFE,
             _ => TTL,
         })
     }

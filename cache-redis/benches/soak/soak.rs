@@ -1,4 +1,4 @@
-//! One run: Redis, the workers' processes, and the faults that they are put through.
+//! One run: the servers, the workers' processes, and the faults that they are put through.
 
 use std::{
     env,
@@ -10,15 +10,17 @@ use std::{
 
 use cache_core::Instance;
 use fastrand::Rng;
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use testkit::{Proxy, Server, wait_until};
 
 use crate::{
     check::{Fault, Harm, History, MAX_LAG, Process, Verdict},
     gauges::{self, Gauge},
-    record::now,
+    postgres::{self, Database, Feed},
+    record::{Record, now},
     servers::{self, Layout, Redis, Servers},
-    worker,
+    watch::Settings,
 };
 
 /// The variable that makes a process a worker, and holds its settings.
@@ -30,22 +32,24 @@ const DRAINS_WITHIN: Duration = Duration::from_secs(45);
 pub struct Soak {
     pub dir: TempDir,
     pub faults: Vec<Fault>,
+    pub measured: Vec<(Gauge, u64)>,
+    pub postgres: Option<Database>,
+    pub rng: Rng,
     redis: Redis,
-    rng: Rng,
     is_sloppy: bool,
     /// Failovers and slot moves take turns, so that a short run has each kind.
     turn: u64,
     /// Each worker's process, with its place in `processes`.
     workers: [Option<(Child, usize)>; WORKERS],
     processes: Vec<Process>,
-    measured: Vec<(Gauge, u64)>,
 }
 
 impl Soak {
-    pub fn start(layout: Layout, seed: u64, is_sloppy: bool) -> Self {
+    pub fn start(layout: Layout, feed: Option<Feed>, seed: u64, is_sloppy: bool) -> Self {
         let mut soak = Self {
             dir: tempfile::tempdir().unwrap(),
             faults: Vec::new(),
+            postgres: None,
             redis: Redis::start(layout),
             rng: Rng::with_seed(seed),
             is_sloppy,
@@ -54,8 +58,15 @@ impl Soak {
             processes: Vec::new(),
             measured: Vec::new(),
         };
-        for worker in 0..WORKERS {
-            soak.start_worker(worker);
+        if let Some(feed) = feed {
+            // This process writes too, so it has a record as a worker has.
+            let process = soak.add_process(WORKERS);
+            let record = Record::create(soak.dir.path(), process);
+            soak.postgres = Some(Database::start(feed, record));
+        }
+        soak.start_workers();
+        if feed.is_some() {
+            postgres::settle(&mut soak);
         }
         soak
     }
@@ -67,6 +78,9 @@ impl Soak {
     pub fn measure(&mut self) {
         let gauges = gauges::of_redis(&self.redis.primaries());
         self.measured.extend(gauges);
+        if let Some(postgres) = &self.postgres {
+            self.measured.extend(postgres.gauges());
+        }
     }
 
     pub fn cause_fault(&mut self) {
@@ -75,27 +89,50 @@ impl Soak {
             // Its intents are due only if nothing else goes wrong meanwhile.
             return self.pause(0..6000);
         }
-        self.turn = self.turn.wrapping_add(1);
         let began = now();
-        let (name, harm) = match &self.redis.servers {
+        let (name, harm) = self.disturb_redis();
+        self.note(name, harm, began);
+        self.wait_for_replicas();
+    }
+
+    pub fn disturb_redis(&mut self) -> (&'static str, Harm) {
+        self.turn = self.turn.wrapping_add(1);
+        match &self.redis.servers {
             Servers::One(_) if self.rng.bool() => self.disturb_link(),
             Servers::One(_) => self.disturb_server(),
             Servers::Watched(_) => self.disturb_sentinels(),
             Servers::Sharded(_) => self.disturb_cluster(),
-        };
+        }
+    }
+
+    /// Notes a fault that has just ended.
+    pub fn note(&mut self, name: &'static str, harm: Harm, began: Duration) {
         let time = began..now();
         self.faults.push(Fault { name, harm, time });
-        self.wait_for_replicas();
     }
 
     pub fn kill(&mut self, worker: usize) {
         self.stop_worker(worker);
-        self.faults.push(Fault {
-            name: "process killed",
-            harm: Harm::DeadProcess,
-            time: now()..now(),
-        });
+        self.note("process killed", Harm::DeadProcess, now());
         self.start_worker(worker);
+    }
+
+    pub fn signal(&self, worker: usize, signal: Signal) {
+        let (child, _) = self.workers[worker].as_ref().unwrap();
+        kill_process(Pid::from_child(child), signal).unwrap();
+    }
+
+    pub fn start_workers(&mut self) {
+        for worker in 0..WORKERS {
+            self.start_worker(worker);
+        }
+    }
+
+    pub fn max_lag(&self) -> Duration {
+        match &self.postgres {
+            Some(postgres) => postgres.feed.max_lag(),
+            None => MAX_LAG,
+        }
     }
 
     pub fn stop(&mut self) {
@@ -125,6 +162,7 @@ impl Soak {
             processes: &self.processes,
             faults: &self.faults,
             measured: &self.measured,
+            max_lag: self.max_lag(),
         };
         history.check()
     }
@@ -212,7 +250,7 @@ impl Soak {
     }
 
     /// The next failover needs them. The workers must do well without.
-    fn wait_for_replicas(&self) {
+    pub fn wait_for_replicas(&self) {
         match &self.redis.servers {
             Servers::One(_) => {}
             Servers::Watched(group) => wait_until("there is a replica again", || {
@@ -230,7 +268,7 @@ impl Soak {
     }
 
     /// Lets a fault last, and sometimes kills a process in the middle of it.
-    fn endure(&mut self) {
+    pub fn endure(&mut self) {
         self.pause(50..2500);
         if self.rng.u8(..4) == 0 {
             self.kill_any();
@@ -245,23 +283,31 @@ impl Soak {
     }
 
     fn start_worker(&mut self, worker: usize) {
-        let process = self.processes.len();
-        let settings = worker::Settings {
+        let process = self.add_process(worker);
+        let settings = Settings {
             url: self.redis.url(worker),
             dir: self.dir.path().into(),
             process,
             seed: self.rng.u64(..),
             is_sloppy: self.is_sloppy,
             shares_a_target: worker == WORKERS - 1,
+            postgres: self
+                .postgres
+                .as_ref()
+                .map(|postgres| postgres.access(worker)),
         };
         let mut command = Command::new(env::current_exe().unwrap());
         command.env(WORKER, serde_json::to_string(&settings).unwrap());
         let child = command.stdin(Stdio::piped()).spawn().unwrap();
         self.workers[worker] = Some((child, process));
+    }
+
+    fn add_process(&mut self, worker: usize) -> usize {
         self.processes.push(Process {
             worker,
             killed: Duration::MAX,
         });
+        self.processes.len() - 1
     }
 
     /// Sends `SIGKILL`.

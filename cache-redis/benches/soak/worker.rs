@@ -1,37 +1,26 @@
 //! One process of the service: readers and writers that record what they do.
 
 use std::{
-    collections::BTreeMap,
-    fmt,
-    fs::File,
     future, hint, io,
-    path::PathBuf,
-    process,
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
-    thread,
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
     time::Duration,
 };
 
-use cache_core::{Health, Instance, Stats, consistent, invalidate_tags, invalidates, refresh};
+use cache_core::{Health, Instance, consistent, invalidate_tags, invalidates, refresh};
 use fastrand::Rng;
 use futures_util::{FutureExt, future::join_all};
-use serde::{Deserialize, Serialize};
 use tokio::{
-    runtime::Handle,
     sync::Notify,
-    task::{JoinSet, block_in_place, spawn_blocking},
+    task::{JoinSet, block_in_place},
     time::{sleep, timeout},
 };
-use tracing_subscriber::fmt::format::Writer;
 
 use crate::{
-    check::{LONGEST_CALL, MAX_LAG},
-    gauges::{Gauge, resident_mib},
-    record::{Db, Event, Function, Mode, Read, Record, Version, now},
+    check::MAX_LAG,
+    gauges::Gauge,
+    record::{Db, Event, Function, Mode, Read, Version, now},
     shop::*,
+    watch::{Settings, Watch, millis, pick},
 };
 
 const READERS: usize = 12;
@@ -39,63 +28,23 @@ const MOST_LISTING_WRITES: usize = 8;
 /// Too small for all entries.
 const MEMORY_LIMIT: u64 = 500_000;
 
-#[derive(Serialize, Deserialize)]
-pub struct Settings {
-    pub url: String,
-    pub dir: PathBuf,
-    pub process: usize,
-    pub seed: u64,
-    /// Some writes are recorded as invalidated, and are not. The other rules are broken too.
-    pub is_sloppy: bool,
-    /// It also makes hundreds of writes a second that share a tag.
-    pub shares_a_target: bool,
-}
-
 struct Worker {
-    record: Record,
+    watch: &'static Watch,
     is_sloppy: bool,
     /// Odd from just after the cache is disabled until just before it is enabled.
     switches: AtomicU64,
-    /// The calls under way, by their number, each with the time at which it began.
-    calls: Mutex<BTreeMap<u64, (Function, Duration)>>,
-    next_call: AtomicU64,
-}
-
-/// Keeps a call among those under way.
-struct Call<'a> {
-    worker: &'a Worker,
-    number: u64,
-}
-
-impl Drop for Call<'_> {
-    fn drop(&mut self) {
-        self.worker.calls.lock().unwrap().remove(&self.number);
-    }
 }
 
 #[tokio::main(worker_threads = 2)]
 pub async fn run(settings: Settings) {
-    // The parent notices the exit, but would miss a panic that ends only one task.
-    std::panic::set_hook(Box::new(|panic| {
-        eprintln!("{panic}");
-        process::exit(101);
-    }));
-    // For whoever looks into a failure.
-    let log = File::create(settings.dir.join(format!("log-{}", settings.process))).unwrap();
-    let time: fn(&mut Writer<'_>) -> fmt::Result = |writer| write!(writer, "{:?}", now());
-    tracing_subscriber::fmt()
-        .with_timer(time)
-        .with_writer(log)
-        .init();
+    let watch = Watch::start(&settings);
     let builder = cache_redis::Builder::new(&settings.url, "soak").max_lag(MAX_LAG);
     builder.install().await.unwrap();
     Instance::current().set_memory_limit(MEMORY_LIMIT);
     let worker: &Worker = Box::leak(Box::new(Worker {
-        record: Record::create(&settings.dir, settings.process),
+        watch,
         is_sloppy: settings.is_sloppy,
         switches: 0.into(),
-        calls: Mutex::default(),
-        next_call: 0.into(),
     }));
     DB.get_or_init(|| Db(settings.dir));
 
@@ -120,21 +69,7 @@ pub async fn run(settings: Settings) {
     tokio::spawn(worker.keep_crowding(rng.fork()));
     tokio::spawn(keep_greeting(rng.fork()));
     tokio::spawn(worker.keep_switching(rng.fork()));
-    let runtime = Handle::current();
-    thread::spawn(move || worker.keep_measuring(&runtime));
-    // The input ends if the parent dies.
-    _ = spawn_blocking(|| io::stdin().read_line(&mut String::new())).await;
-    process::exit(0);
-}
-
-/// Hot rows have races. Cold ones show a lost invalidation, which the next write would hide.
-fn pick(rng: &mut Rng) -> u32 {
-    let ids = if rng.bool() { HOT_IDS } else { IDS };
-    rng.u32(..ids)
-}
-
-fn millis(millis: u64) -> Duration {
-    Duration::from_millis(millis)
+    future::pending().await
 }
 
 async fn keep_greeting(mut rng: Rng) {
@@ -162,19 +97,10 @@ async fn keep_writing_listing(mut rng: Rng) {
 }
 
 impl Worker {
-    fn begin_call(&self, function: Function) -> Call<'_> {
-        let number = self.next_call.fetch_add(1, SeqCst);
-        self.calls.lock().unwrap().insert(number, (function, now()));
-        Call {
-            worker: self,
-            number,
-        }
-    }
-
     /// Makes a call that never returns, runs bodies past their limit, and leaks memory.
     async fn break_the_bounds(&self) {
         sleep(millis(4000)).await;
-        let _call = self.begin_call(Function::Price);
+        let _call = self.watch.begin_call(Function::Price);
         join_all((0..=MAX_LOADS).map(|_| PRICE_LOADS.count(sleep(millis(10))))).await;
         let _leak = hint::black_box(vec![1_u8; (Gauge::ProcessMib.bound() as usize + 8) << 20]);
         future::pending().await
@@ -248,9 +174,10 @@ impl Worker {
                 Function::Front => front(id).await,
                 Function::Rate => Ok(rate().await),
                 Function::Quote => quote(id).await,
+                Function::Sql(_) | Function::Write => unreachable!("there is no PostgreSQL"),
             }
         };
-        let _call = self.begin_call(function);
+        let _call = self.watch.begin_call(function);
         let switches = self.switches.load(SeqCst);
         let began = now();
         let result = match mode {
@@ -264,7 +191,7 @@ impl Worker {
         match result {
             Ok(Value { rows: got, loaded }) => {
                 let asked = function.rows(id);
-                self.record.add(Event::Read(Read {
+                self.watch.record.add(Event::Read(Read {
                     function,
                     mode,
                     began,
@@ -372,52 +299,6 @@ impl Worker {
         }
     }
 
-    /// It has a thread of its own, so it goes on if the runtime's threads are all stuck.
-    fn keep_measuring(&self, runtime: &Handle) {
-        let resident_at_first = resident_mib();
-        loop {
-            thread::sleep(millis(500));
-            let calls = self.calls.lock().unwrap();
-            for &(function, began) in calls.values() {
-                let time = began..now();
-                if time.end - time.start > LONGEST_CALL {
-                    self.record.add(Event::Waiting { function, time });
-                }
-            }
-            drop(calls);
-
-            let runtimes = [runtime, cache_core::l2::background()];
-            let tasks = runtimes.map(|runtime| runtime.metrics().num_alive_tasks() as u64);
-            self.record.add(Event::Measured(vec![
-                (Gauge::Loads, PRICE_LOADS.take_peak()),
-                (Gauge::Loads, STOCK_LOADS.take_peak()),
-                (Gauge::Tasks, tasks.iter().sum()),
-                (
-                    Gauge::ProcessMib,
-                    resident_mib().saturating_sub(resident_at_first),
-                ),
-            ]));
-
-            let report = Instance::current().report();
-            let total = |name: &str, count: fn(&Stats) -> u64| {
-                (name.into(), report.iter().map(count).sum())
-            };
-            self.record.add(Event::Counted(
-                [
-                    total("L1 hits", |stats| stats.l1_hits),
-                    total("L2 hits", |stats| stats.l2_hits),
-                    total("stale hits", |stats| stats.stale_hits),
-                    total("loads", |stats| stats.loads),
-                    total("evictions", |stats| stats.evictions),
-                    total("timeouts", |stats| stats.timeouts),
-                    total("soft timeouts", |stats| stats.soft_timeouts),
-                    total("shared errors", |stats| stats.shared_errors),
-                ]
-                .into(),
-            ));
-        }
-    }
-
     #[invalidates(keys = [price(id)])]
     async fn set_price(&self, id: u32, pause: Duration) -> Version {
         self.update(id, pause).await
@@ -470,7 +351,7 @@ impl Worker {
 
     fn commit(&self, row: u32, has_intent: bool) -> Version {
         let write = db().commit(row);
-        self.record.add(Event::Committed {
+        self.watch.record.add(Event::Committed {
             write,
             at: now(),
             has_intent,
@@ -483,7 +364,9 @@ impl Worker {
         let mut invalidation = std::pin::pin!(invalidation);
         let is_done = invalidation.as_mut().now_or_never().is_some();
         for &write in &writes {
-            self.record.add(Event::Invalidated { write, at: now() });
+            self.watch
+                .record
+                .add(Event::Invalidated { write, at: now() });
         }
         if !is_done && !writes[0].number.is_multiple_of(10) {
             invalidation.await;
@@ -493,12 +376,16 @@ impl Worker {
 
     /// An instance is not `Connected` while one of its invalidations waits to be retried.
     fn ended(&'static self, write: Version) {
-        self.record.add(Event::Invalidated { write, at: now() });
+        self.watch
+            .record
+            .add(Event::Invalidated { write, at: now() });
         tokio::spawn(async move {
             while Instance::current().health() != Health::Connected {
                 sleep(millis(20)).await;
             }
-            self.record.add(Event::Acknowledged { write, at: now() });
+            self.watch
+                .record
+                .add(Event::Acknowledged { write, at: now() });
         });
     }
 }
