@@ -23,6 +23,18 @@ tests:
           - exp_labels: { severity: critical, instance: down }
             exp_annotations: { summary: "down can't deliver invalidations, so other instances may serve old values" }
 
+  - name: The database's feed
+    interval: 1m
+    input_series:
+      - { series: 'cache_feed_state{instance="deaf", state="silent"}', values: 0 1x10 }
+      - { series: 'cache_feed_state{instance="blip", state="silent"}', values: 0x8 1 0 }
+    alert_rule_test:
+      - alertname: CacheFeedSilent
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: deaf, state: silent }
+            exp_annotations: { summary: "deaf does not hear PostgreSQL's changes, so its values last only max_lag and the database takes more load" }
+
   - name: Loads
     interval: 1m
     input_series:

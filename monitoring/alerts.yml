@@ -18,6 +18,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} can't deliver invalidations, so other instances may serve old values"
 
+      - alert: CacheFeedSilent
+        expr: avg_over_time(cache_feed_state{state="silent"}[2m]) > 0.5
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not hear PostgreSQL's changes, so its values last only max_lag and the database takes more load"
+
       - alert: CacheLoadsFailing
         expr: sum by (job, cache) (rate(cache_load_errors_total[5m])) / sum by (job, cache) (rate(cache_loads_total[5m])) > 0.05
         for: 5m

@@ -9,7 +9,12 @@ use std::{
 
 use syn::{Item, Type, UseTree, visit::Visit};
 
-const CRATES: [&str; 3] = ["cache-core", "cache-macros", "cache-redis"];
+const CRATES: [&str; 4] = [
+    "cache-core",
+    "cache-macros",
+    "cache-postgres",
+    "cache-redis",
+];
 const MOST_FILES_FOR_A_TYPE: usize = 3;
 
 /// A path from the crate's root.

@@ -61,6 +61,7 @@ mod manual {
     #[doc = include_str!("../tests/release-0.1.0.md")]
     struct Released;
 
+    #[cfg(feature = "postgres")]
     #[doc = include_str!("../../README.md")]
     struct Readme;
 
@@ -69,6 +70,10 @@ mod manual {
 
     #[doc = include_str!("../../docs/redis.md")]
     struct Redis;
+
+    #[cfg(feature = "postgres")]
+    #[doc = include_str!("../../docs/postgres.md")]
+    struct Postgres;
 
     #[cfg(feature = "exporters")]
     #[doc = include_str!("../../docs/observability.md")]

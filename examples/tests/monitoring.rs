@@ -3,12 +3,13 @@
 use std::{
     env, fs,
     io::Write,
-    net::UdpSocket,
+    net::{SocketAddr, UdpSocket},
     process::{Child, Command, Stdio},
     time::Duration,
 };
 
 use metrics_exporter_dogstatsd::DogStatsDBuilder;
+use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::{Value, json};
 use testkit::{Port, Server, wait_until};
 
@@ -59,7 +60,13 @@ fn every_query_has_data_when_prometheus_scrapes_the_example() {
     let targets = ports.each_ref().map(address);
     let _examples = (targets.each_ref())
         .map(|target| Process::start(Command::new(&example).args([target, &redis.url()])));
-    let prometheus = Prometheus::start(&targets);
+    // The example has no database, so this process shows the metrics of a feed.
+    let own_port = Port::reserve();
+    let own_address: SocketAddr = address(&own_port).parse().unwrap();
+    let exporter = PrometheusBuilder::new().with_http_listener(own_address);
+    exporter.install().unwrap();
+    let _feed = cache_core::feed::open(&cache_core::Instance::current(), "silent");
+    let prometheus = Prometheus::start(&[&targets[..], &[address(&own_port)]].concat());
 
     let dashboard = fs::read_to_string(format!("{MONITORING}/dashboard.json")).unwrap();
     let dashboard: Value = serde_json::from_str(&dashboard).unwrap();

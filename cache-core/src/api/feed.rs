@@ -17,7 +17,10 @@ use crate::{
     invalidate::{fleet_of, mark},
     l2::Target,
 };
-pub use crate::{dependencies::Mark, invalidate::Feed};
+pub use crate::{
+    dependencies::{Mark, progress_in},
+    invalidate::Feed,
+};
 
 /// Instances share a feed, and the values from it, if they give the same name. It has no `@`.
 pub fn open(instance: &Instance, name: &str) -> Feed {

@@ -7,6 +7,7 @@ mod composition;
 mod contention;
 mod dependencies;
 mod destructors;
+mod feeds;
 mod hits;
 mod inheritance;
 mod instances;

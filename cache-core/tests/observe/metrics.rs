@@ -193,7 +193,15 @@ async fn a_recorder_that_panics_fails_no_call_and_loses_no_update() {
 async fn every_metric_is_described_named_by_convention_and_documented() {
     let recorder = Recorder::default();
     let _recording = set_default_local_recorder(&recorder);
-    let _node = do_everything(&recorder).await;
+    let node = do_everything(&recorder).await;
+    let _feed = cache_core::feed::open(&node.instance, "silent");
+    node.instance.advance(secs(5));
+    assert_eq!(recorder.gauge("cache_feed_state{state=silent}"), Some(1.0));
+    assert_eq!(
+        recorder.gauge("cache_feed_state{state=following}"),
+        Some(0.0)
+    );
+    assert_eq!(recorder.gauge("cache_feed_lag_seconds{}"), Some(5.0));
 
     let (series, descriptions) = (recorder.series(), recorder.descriptions.lock());
     let names: BTreeSet<_> = series.iter().flat_map(|s| s.split('{').next()).collect();

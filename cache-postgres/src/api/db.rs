@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
-use sqlx::PgPool;
+use sqlx::{PgPool, SqlSafeStr};
 use tokio::task::AbortHandle;
 
+use super::transaction::Transaction;
 use crate::{link::Link, reads::Report};
 
 /// An sqlx pool whose queries tell the cache what they read. `&Db` is an executor.
@@ -65,6 +66,24 @@ impl Db {
             link,
             _task: Arc::new(task),
         }
+    }
+
+    /// Begins a transaction.
+    ///
+    /// # Errors
+    ///
+    /// As sqlx's `begin`.
+    pub async fn begin(&self) -> sqlx::Result<Transaction> {
+        self.begin_with("BEGIN").await
+    }
+
+    /// Begins a transaction with this statement, such as `BEGIN ISOLATION LEVEL REPEATABLE READ`.
+    ///
+    /// # Errors
+    ///
+    /// As sqlx's `begin_with`.
+    pub async fn begin_with(&self, statement: impl SqlSafeStr) -> sqlx::Result<Transaction> {
+        Transaction::begin(&self.link, statement).await
     }
 
     /// The bare pool, for migrations and the like. A query through it adds no dependency to a value.

@@ -61,7 +61,7 @@ impl<'c> Executor<'c> for &'c mut Connection {
     where
         'c: 'e,
     {
-        let query = Query::new(query, &self.db.link);
+        let query = Query::new(query, &self.link);
         self.run(query)
     }
 
@@ -115,7 +115,7 @@ impl Connection {
         Box::pin(try_stream! {
             let query = query?;
             self.within.effect = self.within.effect.max(query.effect);
-            query.track(&self.db.link, &mut self.transaction, Some(self.within)).await?;
+            query.track(&self.link, &mut self.transaction, Some(self.within)).await?;
             for await step in self.transaction.fetch_many(query) {
                 yield step?;
             }

@@ -3,18 +3,16 @@
 use std::{
     fmt,
     ops::{Deref, DerefMut},
+    sync::Arc,
 };
 
 use cache_core::feed::{self, Load};
 use sqlx::{PgConnection, PgTransaction, SqlSafeStr};
 
-use super::{
-    db::Db,
-    query::{Within, wait_for},
-};
-use crate::sql::Effect;
+use super::query::{Within, wait_for};
+use crate::{link::Link, sql::Effect};
 
-/// A transaction from [`Db::begin`]. `&mut *tx` is an executor. Dropping it rolls it back.
+/// A transaction from [`Db::begin`](crate::Db::begin). `&mut *tx` is an executor. Dropping it rolls it back.
 ///
 /// A cached function may begin one and read from it. Its value is neither stored nor shared if the
 /// transaction has written, or began before the function did.
@@ -26,40 +24,24 @@ pub struct Transaction(Connection);
 /// It also dereferences to sqlx's connection, for savepoints, `COPY` and functions that take a
 /// `&mut PgConnection`. What runs there can't be seen, so it counts as a write.
 pub struct Connection {
-    pub(super) db: Db,
+    pub(super) link: Arc<Link>,
     pub(super) transaction: PgTransaction<'static>,
     pub(super) within: Within,
 }
 
-impl Db {
-    /// Begins a transaction.
-    ///
-    /// # Errors
-    ///
-    /// As sqlx's `begin`.
-    pub async fn begin(&self) -> sqlx::Result<Transaction> {
-        self.begin_with("BEGIN").await
-    }
-
-    /// Begins a transaction with this statement, such as `BEGIN ISOLATION LEVEL REPEATABLE READ`.
-    ///
-    /// # Errors
-    ///
-    /// As sqlx's `begin_with`.
-    pub async fn begin_with(&self, statement: impl SqlSafeStr) -> sqlx::Result<Transaction> {
+impl Transaction {
+    pub(super) async fn begin(link: &Arc<Link>, statement: impl SqlSafeStr) -> sqlx::Result<Self> {
         let within = Within {
-            began: feed::now(&self.link.setup.instance),
+            began: feed::now(&link.setup.instance),
             effect: Effect::Setting,
         };
-        Ok(Transaction(Connection {
-            db: self.clone(),
-            transaction: self.pool().begin_with(statement).await?,
+        Ok(Self(Connection {
+            link: link.clone(),
+            transaction: link.setup.pool.begin_with(statement).await?,
             within,
         }))
     }
-}
 
-impl Transaction {
     /// Once it has returned `Ok`, no call on this instance gets a value from before the commit.
     ///
     /// # Errors
@@ -67,12 +49,12 @@ impl Transaction {
     /// As sqlx's `commit`. A fault of the cache or the feed is never an error.
     pub async fn commit(self) -> sqlx::Result<()> {
         let Connection {
-            db,
+            link,
             transaction,
             within,
         } = self.0;
         transaction.commit().await?;
-        wait_for(&db.link, within.effect).await;
+        wait_for(&link, within.effect).await;
         Ok(())
     }
 

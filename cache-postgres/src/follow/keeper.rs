@@ -53,7 +53,7 @@ async fn follow_generations(link: &Arc<Link>, troubles: &mut Troubles) {
             }
             () = until_outdated(setup, &old) => {}
         }
-        old.feed.close();
+        // Meanwhile the old feed is silent, which bounds its values and shows in health.
         let new = loop {
             match setup.new_generation().await {
                 Ok(new) => break new,
@@ -67,6 +67,7 @@ async fn follow_generations(link: &Arc<Link>, troubles: &mut Troubles) {
             tokio::spawn(async move { slot::retire(&link.setup, &slot).await });
         }
         goes_first = has_led || new.fleet == Fleet::Alone;
+        old.feed.close();
         link.generation.send_replace(new);
     }
 }

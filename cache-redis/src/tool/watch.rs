@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cache_core::{Error, l2::Continuity};
+use cache_core::{Error, feed::progress_in, l2::Continuity};
 use serde_json::json;
 
 use super::{
@@ -39,6 +39,10 @@ pub async fn run(Session { store, .. }: &Session, output: Output) -> Result<(), 
             output.print(json!({ "kind": "gap" }), [text]);
         }
         for message in &page.messages {
+            // It says how far a database's feed has come, and invalidates nothing.
+            if progress_in(&message.target).is_some() {
+                continue;
+            }
             let at = time(message.at);
             let target = target_text(&message.target);
             output.print(
