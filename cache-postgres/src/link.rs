@@ -9,7 +9,7 @@ use cache_core::{
     Error, Instance,
     feed::{self, Feed},
 };
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 use sqlx::{PgPool, postgres::PgConnectOptions};
 use tokio::sync::watch;
 
@@ -37,6 +37,8 @@ pub(crate) struct Link {
     pub generation: watch::Sender<Arc<Generation>>,
     /// Whether this instance holds the slot.
     pub is_leading: AtomicBool,
+    /// One of the pool's connections has led to another server.
+    pub may_have_moved: AtomicBool,
 }
 
 /// One schema, in one run of the server, for one fleet. It has a feed and a slot of its own.
@@ -97,10 +99,10 @@ impl Setup {
             Fleet::Shared(number) => number,
             Fleet::Alone | Fleet::Unknown => fastrand::u64(..),
         };
-        let hash = Sha256::digest(format!(
-            "{number} {} {}",
-            self.publication, catalog.fingerprint
-        ));
+        let hash = catalog
+            .digest()
+            .chain_update(number.to_be_bytes())
+            .finalize();
         let name = hex::encode(&hash[..10]);
         Ok(Arc::new(Generation {
             feed: feed::open(&self.instance, &name),

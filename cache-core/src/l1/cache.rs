@@ -71,10 +71,13 @@ impl L1 {
     /// nothing. It writes nothing.
     #[inline]
     pub fn is_plainly_fresh(&self, shard: &Shard, hit_state: &HitState, now: Time) -> bool {
+        let heard_at = self.trust.all_heard_at();
         hit_state.is_quiet(now)
             && self.table.is_cleared(shard)
             && !self.trust.is_walking()
-            && now.0 < self.trust.all_heard_at().0.saturating_add(self.max_lag())
+            // A feed's barrier holds whatever `max_lag` is.
+            && heard_at != Time(0)
+            && now.0 < heard_at.0.saturating_add(self.max_lag())
     }
 
     pub fn status(&self, meta: &Meta, now: Time) -> Status {

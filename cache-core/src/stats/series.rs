@@ -152,7 +152,11 @@ impl Told {
                     }
                 }
                 Reading::Gauge(read) => {
-                    let Some(value) = read(source) else { continue };
+                    let Some(value) = read(source) else {
+                        // So that its first value is sent, even if that is zero.
+                        *told = f64::NAN.to_bits();
+                        continue;
+                    };
                     if value.to_bits() != *told || repeats {
                         *told = value.to_bits();
                         send(value);

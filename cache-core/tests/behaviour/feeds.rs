@@ -162,6 +162,24 @@ async fn after_a_write_that_is_not_heard_older_values_wait_for_the_feed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_is_read_whatever_max_lag_is() {
+    #[cached(ttl = 3600, max_lag = never, skip(db, feed))]
+    async fn patient(db: &Db, feed: &Feed) -> Row {
+        fed(db, feed, 1).await
+    }
+
+    let (db, _entered) = alone();
+    let feed = heard(&Instance::current(), "feed").await;
+    // A thread takes the shortcut only after many hits.
+    for _ in 0..1000 {
+        patient(&db, &feed).await.unwrap();
+    }
+    db.set(1, 7);
+    feed.wait_for_write().await;
+    assert_eq!(patient(&db, &feed).await.unwrap(), Some(7));
+}
+
+#[tokio::test(start_paused = true)]
 async fn consistent_waits_for_the_feed_or_goes_to_the_origin() {
     let (db, _entered) = alone();
     let feed = heard(&Instance::current(), "feed").await;

@@ -149,6 +149,7 @@ async fn start(setup: Setup) -> Result<Db, Error> {
         setup,
         generation: watch::Sender::new(generation.clone()),
         is_leading: AtomicBool::new(false),
+        may_have_moved: AtomicBool::new(false),
     });
     let (failures, mut first_failure) = mpsc::channel(1);
     let task = tokio::spawn(follow::keep(link.clone(), failures));

@@ -6,11 +6,15 @@ use std::{
     time::Duration,
 };
 
+use cache_core::feed::Load;
 use sqlx::{PgPool, SqlSafeStr};
 use tokio::task::AbortHandle;
 
-use super::transaction::Transaction;
-use crate::{link::Link, reads::Report};
+use super::{query::refuse, transaction::Transaction};
+use crate::{
+    link::Link,
+    reads::{Refusal, Report},
+};
 
 /// An sqlx pool whose queries tell the cache what they read. `&Db` is an executor.
 ///
@@ -86,9 +90,19 @@ impl Db {
         Transaction::begin(&self.link, statement).await
     }
 
-    /// The bare pool, for migrations and the like. A query through it adds no dependency to a value.
-    /// A write through it invalidates like any other, but returns without waiting for that.
+    /// The bare pool, for migrations and the like. A write through it invalidates like any other, but
+    /// returns without waiting for that.
+    ///
+    /// Queries through it can't be seen, so a load that calls this stores no value.
     pub fn pool(&self) -> &PgPool {
+        if let Some(load) = Load::current().filter(Load::is_tracked) {
+            refuse(
+                &load,
+                &self.link,
+                "",
+                &Refusal::new("it goes through `Db::pool`"),
+            );
+        }
         &self.link.setup.pool
     }
 

@@ -1,5 +1,7 @@
 //! Lets sqlx run queries on a [`Db`] and on a transaction's [`Connection`].
 
+use std::collections::VecDeque;
+
 use async_stream::try_stream;
 use futures_util::{TryStreamExt, future::BoxFuture, stream::BoxStream};
 use sqlx::{
@@ -12,6 +14,10 @@ use super::{
     query::{Query, wait_for},
     transaction::Connection,
 };
+use crate::sql::Effect;
+
+/// The most rows of a write that are held back until it is in force.
+const MOST_HELD: usize = 1000;
 
 type Steps<'e> = BoxStream<'e, Result<Either<PgQueryResult, PgRow>>>;
 
@@ -43,14 +49,14 @@ impl<'c> Executor<'c> for &'c Db {
     where
         'c: 'e,
     {
-        self.pool().prepare_with(sql, parameters)
+        self.link.setup.pool.prepare_with(sql, parameters)
     }
 
     fn describe<'e>(self, sql: SqlStr) -> BoxFuture<'e, Result<Describe<Postgres>>>
     where
         'c: 'e,
     {
-        self.pool().describe(sql)
+        self.link.setup.pool.describe(sql)
     }
 }
 
@@ -99,13 +105,24 @@ impl Db {
         Box::pin(try_stream! {
             let query = query?;
             let effect = query.effect;
-            let mut connection = self.pool().acquire().await?;
+            let mut connection = self.link.setup.pool.acquire().await?;
             query.track(&self.link, &mut connection, None).await?;
+            // A caller may take a write's first row for the sign that it has returned.
+            let mut held = VecDeque::new();
+            let most_held = if effect >= Effect::Write { MOST_HELD } else { 0 };
             for await step in connection.fetch_many(query) {
-                yield step?;
+                held.push_back(step?);
+                if held.len() > most_held {
+                    for step in held.drain(..1) {
+                        yield step;
+                    }
+                }
             }
             drop(connection);
             wait_for(&self.link, effect).await;
+            for step in held {
+                yield step;
+            }
         })
     }
 }

@@ -1,6 +1,9 @@
 //! What happens around one statement: before it in a load, and after it if it wrote.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
 
 use cache_core::feed::{Load, Mark};
 use parking_lot::Mutex;
@@ -9,11 +12,12 @@ use sqlx::{
     error::BoxDynError,
     postgres::{PgArguments, PgStatement},
 };
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     link::Link,
     reads::{Refusal, Session},
-    server::{Line, runtime},
+    server::runtime,
     sql::{Effect, is_one_query, masked},
 };
 
@@ -65,7 +69,7 @@ impl Query {
         if let Some(Within { began, effect }) = transaction
             && (effect >= Effect::Write || load.began_after(began))
         {
-            load.keep_private();
+            keep_private(&load, link, self.sql.as_str());
             return Ok(());
         }
         if !load.is_tracked() || self.effect == Effect::Setting {
@@ -75,8 +79,7 @@ impl Query {
         let snapshot = transaction.map(|transaction| transaction.began);
         let tracked = Box::pin(self.add_to(&load, link, connection, snapshot));
         if let Err(refusal) = tracked.await? {
-            load.refuse(&link.setup.instance);
-            self.log_once(&refusal);
+            refuse(&load, link, self.sql.as_str(), &refusal);
         }
         Ok(())
     }
@@ -97,6 +100,7 @@ impl Query {
         if is_one_query(self.sql.as_str()) {
             session = Session::read(connection, self.sql.as_str()).await?;
             if session.server != generation.catalog.server {
+                link.may_have_moved.store(true, SeqCst);
                 let cause =
                     "its connection leads to another server than the feed's, or to a later run";
                 return Ok(Err(Refusal::new(cause)));
@@ -111,24 +115,30 @@ impl Query {
             load.depend_on(&generation.feed, analysis.tags(arguments), snapshot);
         }))
     }
+}
 
-    fn log_once(&self, Refusal { cause, advice }: &Refusal) {
-        static LOGGED: Mutex<Option<HashSet<(String, String)>>> = Mutex::new(None);
-        let sql = masked(self.sql.as_str());
-        let mut logged = LOGGED.lock();
-        let logged_so_far = logged.get_or_insert_default();
-        let is_new =
-            logged_so_far.len() < MOST_CAUSES && logged_so_far.insert((sql.clone(), cause.clone()));
-        drop(logged);
-        if is_new {
-            let advice = advice.join("; ");
-            tracing::warn!(
-                sql,
-                cause,
-                advice,
-                "a value that runs this query is not stored"
-            );
-        }
+pub(super) fn keep_private(load: &Load, link: &Link, sql: &str) {
+    load.keep_private();
+    let cause = "its transaction may have written, or began before the load";
+    refuse(load, link, sql, &Refusal::new(cause));
+}
+
+/// Keeps the load's value from being stored. Each statement is logged once for each cause.
+pub(super) fn refuse(load: &Load, link: &Link, sql: &str, Refusal { cause, advice }: &Refusal) {
+    static LOGGED: Mutex<BTreeSet<(String, String)>> = Mutex::new(BTreeSet::new());
+    load.refuse(&link.setup.instance);
+    let sql = masked(sql);
+    let mut logged = LOGGED.lock();
+    let is_new = logged.len() < MOST_CAUSES && logged.insert((sql.clone(), cause.clone()));
+    drop(logged);
+    if is_new {
+        let advice = advice.join("; ");
+        tracing::warn!(
+            sql,
+            cause,
+            advice,
+            "a value that runs this query is not stored"
+        );
     }
 }
 
@@ -164,12 +174,14 @@ pub(super) async fn wait_for(link: &Arc<Link>, effect: Effect) {
 async fn wait_for_schema(link: Arc<Link>) {
     let mut generations = link.generation.subscribe();
     let generation = generations.borrow_and_update().clone();
-    let deadline = tokio::time::Instant::now() + link.setup.time_budget();
-    let line = Line::new(&link.setup.pool);
-    let is_same = tokio::time::timeout_at(deadline, link.setup.has_schema_of(&generation, &line));
-    if !matches!(is_same.await, Ok(Ok(true))) {
-        _ = tokio::time::timeout_at(deadline, generation.feed.reset()).await;
-        generation.feed.close();
-        _ = tokio::time::timeout_at(deadline, generations.changed()).await;
+    let setup = &link.setup;
+    let deadline = Instant::now() + setup.time_budget();
+    let is_same = setup.has_schema_of(&generation, &setup.analysis_line);
+    match timeout_at(deadline, is_same).await {
+        Ok(Ok(true)) => return,
+        Ok(Ok(false)) => _ = timeout_at(deadline, generation.feed.reset()).await,
+        _ => {}
     }
+    generation.feed.close();
+    _ = timeout_at(deadline, generations.changed()).await;
 }

@@ -9,7 +9,7 @@ use std::{
 use cache_core::feed::{self, Load};
 use sqlx::{PgConnection, PgTransaction, SqlSafeStr};
 
-use super::query::{Within, wait_for};
+use super::query::{Within, keep_private, wait_for};
 use crate::{link::Link, sql::Effect};
 
 /// A transaction from [`Db::begin`](crate::Db::begin). `&mut *tx` is an executor. Dropping it rolls it back.
@@ -20,9 +20,6 @@ use crate::{link::Link, sql::Effect};
 pub struct Transaction(Connection);
 
 /// The connection of a [`Transaction`]. `&mut Connection` is an executor.
-///
-/// It also dereferences to sqlx's connection, for savepoints, `COPY` and functions that take a
-/// `&mut PgConnection`. What runs there can't be seen, so it counts as a write.
 pub struct Connection {
     pub(super) link: Arc<Link>,
     pub(super) transaction: PgTransaction<'static>,
@@ -31,9 +28,10 @@ pub struct Connection {
 
 impl Transaction {
     pub(super) async fn begin(link: &Arc<Link>, statement: impl SqlSafeStr) -> sqlx::Result<Self> {
+        let statement = statement.into_sql_str();
         let within = Within {
             began: feed::now(&link.setup.instance),
-            effect: Effect::Setting,
+            effect: Effect::of(statement.as_str(), &link.generation().catalog.writers),
         };
         Ok(Self(Connection {
             link: link.clone(),
@@ -82,19 +80,15 @@ impl DerefMut for Transaction {
     }
 }
 
-impl Deref for Connection {
-    type Target = PgConnection;
-
-    fn deref(&self) -> &PgConnection {
-        &self.transaction
-    }
-}
-
-impl DerefMut for Connection {
-    fn deref_mut(&mut self) -> &mut PgConnection {
+impl Connection {
+    /// sqlx's connection, for savepoints, `COPY` and functions that take a `&mut PgConnection`.
+    ///
+    /// What runs there can't be seen, so it counts as a write. Don't give it to a cached function,
+    /// which can't tell it from any other connection.
+    pub fn raw(&mut self) -> &mut PgConnection {
         self.within.effect = self.within.effect.max(Effect::Write);
         if let Some(load) = Load::current() {
-            load.keep_private();
+            keep_private(&load, &self.link, "");
         }
         &mut self.transaction
     }

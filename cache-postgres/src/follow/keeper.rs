@@ -1,15 +1,24 @@
 //! Goes from one generation to the next, and takes the lead when nobody has it.
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 
 use cache_core::Error;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
 
 use super::{leader::lead, positions::ask_for_ever, slot};
 use crate::{
-    link::{Fleet, Generation, Link, Setup},
+    link::{Fleet, Generation, Link},
     server::Line,
 };
+
+/// How long an instance asks the same connection for the position.
+const LONGEST_CONNECTION: Duration = Duration::from_secs(30);
 
 /// Runs until the pool is closed. Each failure to lead goes to `failures`, while there is room.
 pub(crate) async fn keep(link: Arc<Link>, failures: mpsc::Sender<Error>) {
@@ -51,7 +60,7 @@ async fn follow_generations(link: &Arc<Link>, troubles: &mut Troubles) {
                 // So that the other instances look at once.
                 _ = old.feed.reset().await;
             }
-            () = until_outdated(setup, &old) => {}
+            () = until_outdated(link, &old) => {}
         }
         // Meanwhile the old feed is silent, which bounds its values and shows in health.
         let new = loop {
@@ -120,7 +129,9 @@ async fn lead_when_free(
 }
 
 /// Returns when the feed is closed, when Redis has lost data, or when the leader has seen a new schema.
-async fn until_outdated(setup: &Setup, generation: &Generation) {
+async fn until_outdated(link: &Link, generation: &Generation) {
+    let setup = &link.setup;
+    let mut renewed_at = Instant::now();
     loop {
         let is_broken = tokio::select! {
             () = generation.feed.until_broken() => true,
@@ -141,5 +152,11 @@ async fn until_outdated(setup: &Setup, generation: &Generation) {
             return;
         }
         setup.analysis_line.hang_up().await;
+        // After a switchover the old server may go on running, and its feed would stay heard. The
+        // next question for the position shows if the address leads to another.
+        if link.may_have_moved.swap(false, SeqCst) || renewed_at.elapsed() >= LONGEST_CONNECTION {
+            setup.line.renew().await;
+            renewed_at = Instant::now();
+        }
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{changes::Changes, positions::NUDGE_PREFIX, slot, stream, visibility::until_visible};
 use crate::{
-    link::{Generation, Link, Setup},
+    link::{Fleet, Generation, Link, Setup},
     server::{Line, Replication, failed, within},
 };
 
@@ -43,6 +43,9 @@ pub(super) async fn lead(link: &Link, generation: &Generation) -> Result<(), Err
     setup.check_server().await?;
     if !setup.has_schema_of(generation, &schema_line).await? {
         return Ok(());
+    }
+    if generation.fleet == Fleet::Alone && !setup.is_test {
+        slot::check_room(&schema_line).await?;
     }
     let mut replication = slot::connect(setup, generation).await?;
     let process = within(replication.value("SELECT pg_backend_pid()")).await?;
@@ -208,11 +211,16 @@ struct Watch<'a> {
 
 impl Watch<'_> {
     async fn until_schema_changes(&mut self) -> Result<(), Error> {
+        let mut took = Duration::ZERO;
         loop {
-            sleep(self.setup.beat()).await;
+            // With thousands of tables, a look is work for the server.
+            let pause = (took * 20).min(self.setup.max_lag() / 2);
+            sleep(pause.max(self.setup.beat())).await;
+            let began = Instant::now();
             if !self.look().await? {
                 return Ok(());
             }
+            took = began.elapsed();
         }
     }
 

@@ -72,6 +72,7 @@ async fn ask(setup: &Setup, generation: &Generation) -> Result<Option<i64>, Erro
     let (inserted, flushed, server): (i64, i64, String) =
         setup.line.row(sqlx::query_as(POSITION)).await?;
     if server != generation.catalog.server {
+        feed.close();
         return Ok(None);
     }
     feed.expect(inserted.cast_unsigned(), mark);

@@ -13,6 +13,8 @@ use crate::{
 const DROP_IDLE: &str = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
     WHERE slot_name ~ '^cache_[0-9a-f]{20}$' AND database = current_database() AND NOT active";
 
+const LEFT_FOR_STANDBYS: i64 = 2;
+
 /// An SQLSTATE. The replication crate gives it only as a part of the message.
 const TOO_MANY_SLOTS: &str = "53400";
 
@@ -22,6 +24,21 @@ pub(super) async fn is_held(line: &Line, slot: &str) -> Result<bool, Error> {
         WHERE slot_name IN ($1, $1 || '_new') AND active)";
     let (is_held,) = line.row(sqlx::query_as(query).bind(slot)).await?;
     Ok(is_held)
+}
+
+/// Instances without Redis could take every replication connection. A synchronous standby that
+/// restarts would then find none, and all commits would hang.
+pub(super) async fn check_room(line: &Line) -> Result<(), Error> {
+    let query =
+        "SELECT current_setting('max_wal_senders')::int - count(*) FROM pg_stat_replication";
+    let (free,): (i64,) = line.row(sqlx::query_as(query)).await?;
+    if free <= LEFT_FOR_STANDBYS {
+        return Err(Error::invalid(
+            "without Redis, each instance needs a replication connection, and two are left for standbys; \
+            raise max_wal_senders and restart the server",
+        ));
+    }
+    Ok(())
 }
 
 /// Opens a replication connection, and checks that it leads where the pool does.
@@ -73,8 +90,13 @@ pub(super) async fn prepare(
         }
         return Err(failed(error));
     }
-    let settled = tokio::time::timeout(Replication::LONGEST_WAIT, until_settled(line)).await;
-    settled.map_err(|_| failed("a transaction that has written stays open"))??;
+    tokio::select! {
+        settled = until_settled(line) => settled?,
+        error = replication.keep_alive() => return Err(error),
+        () = tokio::time::sleep(Replication::LONGEST_WAIT) => {
+            return Err(failed("a transaction that has written stays open"));
+        }
+    }
     generation.feed.reset().await?;
     if is_permanent {
         let copy = format!("SELECT pg_copy_logical_replication_slot('{first}', '{slot}', false)");

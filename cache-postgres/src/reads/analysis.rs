@@ -9,8 +9,8 @@ use sqlx::{
 use super::{
     arguments::Bound,
     calls::{self, Calls, not_inlined},
-    plan::{Plan, PlannedScan},
-    scans::{Facts, Scan},
+    plan::Plan,
+    scans::{Facts, Parameter, Scan, inherited},
     session::Session,
 };
 use crate::{
@@ -122,27 +122,29 @@ async fn in_transaction(
         if let Some(key_type) = KeyType::named(name)
             && !plan.results.contains(&in_plan)
         {
-            parameters.insert(in_plan, (number, key_type));
+            parameters.insert(
+                in_plan,
+                Parameter {
+                    number,
+                    of: key_type,
+                    is_array: name.ends_with("[]"),
+                },
+            );
         }
     }
     let mut scans = Vec::new();
     let mut distinct_by_table = HashMap::new();
-    for PlannedScan {
-        schema,
-        name,
-        equalities,
-    } in plan.scans
-    {
-        let relation = (schema, name);
-        let Some(table) = catalog.by_name.get(&relation) else {
-            return Ok(Err(unpublished(
-                connection,
-                &relation,
-                catalog,
-                publication,
-            )
-            .await?));
+    for scan in &plan.scans {
+        let relation = &scan.relation;
+        let Some(table) = catalog.by_name.get(relation) else {
+            return Ok(Err(
+                unpublished(connection, relation, catalog, publication).await?
+            ));
         };
+        let mut equalities = scan.equalities.clone();
+        for equality in &scan.equalities {
+            equalities.extend(inherited(equality, table, &plan, catalog));
+        }
         // Partitions go by the first one's statistics, so that all choose the same key.
         let distinct: &mut HashMap<_, _> = distinct_by_table.entry(&table.name).or_default();
         if equalities.len() > 1 && distinct.is_empty() {
@@ -214,12 +216,12 @@ async fn unpublished(
 ) -> sqlx::Result<Refusal> {
     // So that the advice names each table with its schema.
     connection.execute("SET LOCAL search_path = ''").await?;
-    let filtered = Vec::from_iter(catalog.filtered.iter().copied().map(i64::from));
     let (cause, advice) = sqlx::query_as(include_str!("unpublished.sql"))
         .bind(schema)
         .bind(name)
         .bind(publication)
-        .bind(filtered)
+        .bind(&catalog.filtered)
+        .bind(&catalog.never_full)
         .fetch_one(connection)
         .await?;
     Ok(Refusal { cause, advice })

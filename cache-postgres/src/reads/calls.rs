@@ -77,6 +77,9 @@ pub(super) async fn find(connection: &mut PgConnection, sql: &str) -> sqlx::Resu
                 ("opaque", _) => Some(format!(
                     "it calls {name}, whose reads PostgreSQL does not show"
                 )),
+                ("unmarked", _) => Some(format!(
+                    "it calls {name}, which is volatile; mark it STABLE if it does not write"
+                )),
                 ("volatile", _) if !CLOCKS.contains(&&*name) => {
                     Some(format!("it calls {name}, which is volatile"))
                 }

@@ -10,7 +10,7 @@ use crate::{
 type Tokens<'a> = &'a [Token<'a>];
 
 /// Every row that the scan gives has one of `operands` in `column`.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Equality {
     pub column: String,
     pub operands: Vec<Operand>,
@@ -18,12 +18,14 @@ pub(super) struct Equality {
     pub casts: Vec<KeyType>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Operand {
     Constant(String),
     Parameter(usize),
     /// A parameter that is an array.
     Parameters(usize),
+    /// A column of the row that a subquery is run for, by its table's alias and its name.
+    Outer(String, String),
 }
 
 /// `alias` is the name of the scanned table in the plan.
@@ -45,10 +47,8 @@ pub(super) fn equalities(filter: &str, alias: &str) -> Vec<Equality> {
 
 fn equality(left: Tokens<'_>, right: Tokens<'_>, alias: &str) -> Option<Equality> {
     let mut casts = Vec::new();
-    let [table, dot, column] = uncast(left, &mut casts)? else {
-        return None;
-    };
-    if table.name()? != alias || !dot.is(".") {
+    let (table, column) = column_in(uncast(left, &mut casts)?)?;
+    if table != alias {
         return None;
     }
     let operands = match right {
@@ -56,16 +56,25 @@ fn equality(left: Tokens<'_>, right: Tokens<'_>, alias: &str) -> Option<Equality
         _ => Vec::from_iter(operand(right, &mut casts)?),
     };
     Some(Equality {
-        column: column.name()?.into_owned(),
+        column,
         operands,
         casts,
     })
 }
 
+fn column_in(tokens: Tokens<'_>) -> Option<(String, String)> {
+    match tokens {
+        [table, dot, column] if dot.is(".") => Some((table.name()?.into(), column.name()?.into())),
+        _ => None,
+    }
+}
+
 /// The inner `None` is a null, which equals nothing.
 fn operand(tokens: Tokens<'_>, casts: &mut Vec<KeyType>) -> Option<Option<Operand>> {
-    let [token] = uncast(tokens, casts)? else {
-        return None;
+    let tokens = uncast(tokens, casts)?;
+    let [token] = tokens else {
+        let (table, column) = column_in(tokens)?;
+        return Some(Some(Operand::Outer(table, column)));
     };
     match token.kind {
         Kind::Parameter => Some(Some(Operand::Parameter(token.parameter()?))),
@@ -206,7 +215,7 @@ pub(super) mod tests {
         ("(t.a = ALL ($1))", ""),
         ("(t.a <> $1)", ""),
         ("(t.a = ($1 + 1))", ""),
-        ("(t.a = other.a)", ""),
+        ("(other.b = t.a)", "a: other.b"),
         ("(other.a = $1)", ""),
         ("(lower(t.a) = $1)", ""),
         ("((t.a)::numeric = $1)", ""),
@@ -223,6 +232,7 @@ pub(super) mod tests {
             Operand::Constant(text) => text.clone(),
             Operand::Parameter(number) => format!("${number}"),
             Operand::Parameters(number) => format!("${number}[]"),
+            Operand::Outer(table, column) => format!("{table}.{column}"),
         };
         for (filter, expected) in FILTERS {
             let mut found = Vec::new();

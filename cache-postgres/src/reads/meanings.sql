@@ -4,15 +4,18 @@ WITH indirect AS (
   SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384 AND strpos($4, oprname::text) > 0
   UNION ALL
   SELECT c.castfunc FROM pg_cast c JOIN pg_type t ON t.oid = c.casttarget
-  WHERE c.oid >= 16384 AND (t.typname = ANY ($1) OR format_type(t.oid, NULL) = ANY ($1))
+  WHERE c.oid >= 16384 AND (c.castcontext = 'i' OR t.typname = ANY ($1) OR format_type(t.oid, NULL) = ANY ($1))
 )
 SELECT p.proname::text,
   CASE
     WHEN p.oid < 16384 THEN CASE p.provolatile WHEN 'i' THEN 'pure' WHEN 's' THEN 'stable' ELSE 'volatile' END
     WHEN p.prokind = 'a' THEN 'pure'
     WHEN l.lanname IN ('c', 'internal') AND p.provolatile = 'i' THEN 'pure'
-    WHEN l.lanname <> 'sql' OR p.provolatile = 'v' THEN 'opaque'
-    WHEN p.proretset THEN 'rows'
+    -- These are stable only because of a threshold or a dictionary.
+    WHEN l.lanname = 'c' AND p.provolatile = 's' AND p.probin ~ '(pg_trgm|unaccent)$' THEN 'pure'
+    WHEN l.lanname <> 'sql' THEN 'opaque'
+    WHEN p.provolatile = 'v' THEN 'unmarked'
+    WHEN p.proretset AND coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) ~* 'from|table' THEN 'rows'
     ELSE 'expression'
   END,
   CASE
@@ -35,10 +38,11 @@ WHERE p.oid IN (
 )
 UNION ALL
 SELECT c.relname::text, 'relation',
-  concat_ws(' ',
-    -- The views of information_schema have the names of everyday columns. Their plans show catalogues.
-    CASE WHEN c.relkind = 'v' AND c.relnamespace::regnamespace::text <> 'information_schema' THEN pg_get_viewdef(c.oid) END,
+  CASE WHEN pg_table_is_visible(c.oid) OR n.nspname = ANY ($1::name[]) THEN concat_ws(' ',
+    CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END,
     (SELECT string_agg(pg_get_expr(polqual, polrelid), ' ') FROM pg_policy
       WHERE polrelid = c.oid AND polcmd IN ('r', '*') AND c.relrowsecurity))
-FROM pg_class c
+    ELSE ''
+  END
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relname = ANY ($1::name[]) AND c.relkind IN ('r', 'p', 'v', 'm', 'f', 'S') AND c.relpersistence <> 't'

@@ -14,11 +14,14 @@ pub(super) struct Plan {
     pub calls: BTreeSet<String>,
     /// Up to PostgreSQL 16, the result of a subquery is printed as a parameter. These are their numbers.
     pub results: BTreeSet<usize>,
+    /// Whether it joins the rows of several branches. It prints their column as the first branch's.
+    pub has_branches: bool,
 }
 
 pub(super) struct PlannedScan {
-    pub schema: String,
-    pub name: String,
+    /// Its schema and its name.
+    pub relation: (String, String),
+    pub alias: String,
     pub equalities: Vec<Equality>,
 }
 
@@ -59,15 +62,21 @@ impl Plan {
                 self.add_calls(expression);
             }
         }
+        let branching = ["Append", "Merge Append", "Recursive Union", "SetOp"];
+        self.has_branches |= branching.contains(&text(node, "Node Type")?);
         let subplan = text(node, "Subplan Name").unwrap_or_default();
         self.results
             .extend(tokens(subplan).filter_map(|token| token.parameter()));
         if node.contains_key("Relation Name") {
             let filter = text(node, "Filter").unwrap_or_default();
+            let alias = text(node, "Alias")?;
             self.scans.push(PlannedScan {
-                schema: text(node, "Schema")?.to_owned(),
-                name: text(node, "Relation Name")?.to_owned(),
-                equalities: equalities(filter, text(node, "Alias")?),
+                relation: (
+                    text(node, "Schema")?.into(),
+                    text(node, "Relation Name")?.into(),
+                ),
+                alias: alias.to_owned(),
+                equalities: equalities(filter, alias),
             });
         }
         Some(())

@@ -5,8 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use super::{
     arguments::Bound,
     filter::{Equality, Operand},
+    plan::Plan,
 };
-use crate::schema::{Column, KeyType, Table};
+use crate::schema::{Catalog, Column, KeyType, Table};
 
 /// A scan for more values than this depends on its table. L2 could not hold so many tags.
 const MOST_VALUES: usize = 900;
@@ -23,17 +24,20 @@ pub(super) struct Scan {
 
 enum Value {
     Constant(String),
-    Parameter {
-        number: usize,
-        of: KeyType,
-        is_array: bool,
-    },
+    Parameter(Parameter),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Parameter {
+    pub number: usize,
+    pub of: KeyType,
+    pub is_array: bool,
 }
 
 /// What it takes to choose a key, besides the table.
 pub(super) struct Facts<'a> {
-    /// By its number in the plan: the number and the type of each of the statement's parameters.
-    pub parameters: &'a HashMap<usize, (usize, KeyType)>,
+    /// The statement's parameters, by their numbers in the plan.
+    pub parameters: &'a HashMap<usize, Parameter>,
     /// How many different values the table's columns have, where that is known.
     pub distinct: &'a HashMap<String, f64>,
     pub has_loose_collation: bool,
@@ -83,11 +87,11 @@ impl Scan {
         for value in values {
             match *value {
                 Value::Constant(ref text) => texts.push(text.clone().into_bytes()),
-                Value::Parameter {
+                Value::Parameter(Parameter {
                     number,
                     of,
                     is_array,
-                } => {
+                }) => {
                     texts.extend(bound.values(number, of, is_array)?);
                 }
             }
@@ -121,10 +125,44 @@ impl Scan {
             return (format!("all of {name} ({why})"), Vec::new());
         };
         let quoted = &columns[place].quoted;
-        let mut advice = vec![format!("CREATE INDEX ON {name} ({quoted})")];
+        // A partitioned table can't be indexed in that way.
+        let manner = if self.table.is_partitioned {
+            ""
+        } else {
+            " CONCURRENTLY"
+        };
+        let mut advice = vec![format!("CREATE INDEX{manner} ON {name} ({quoted})")];
         advice.extend_from_slice(&columns[place].identity_advice);
         (format!("all of {name} ({quoted} has no index)"), advice)
     }
+}
+
+/// In a subquery, `child.parent = parent.id` can only match what the scan of `parent` lets through.
+/// So it takes over that scan's equality for `id`.
+pub(super) fn inherited(
+    equality: &Equality,
+    table: &Table,
+    plan: &Plan,
+    catalog: &Catalog,
+) -> Option<Equality> {
+    let [Operand::Outer(alias, name)] = &equality.operands[..] else {
+        return None;
+    };
+    let outer = plan.scans.iter().find(|scan| scan.alias == *alias)?;
+    let own_type = table.column(&equality.column)?.key_type;
+    let outer_type = catalog.by_name.get(&outer.relation)?.column(name)?.key_type;
+    if plan.has_branches || own_type != outer_type {
+        return None;
+    }
+    let source = outer
+        .equalities
+        .iter()
+        .find(|other| other.column == *name)?;
+    Some(Equality {
+        column: equality.column.clone(),
+        operands: source.operands.clone(),
+        casts: [&equality.casts[..], &source.casts].concat(),
+    })
 }
 
 /// `None` unless the rows that match are just those with these values, byte for byte.
@@ -140,13 +178,14 @@ fn values_of(equality: &Equality, column: &Column, facts: &Facts<'_>) -> Option<
         values.push(match operand {
             Operand::Constant(text) => Value::Constant(text.clone()),
             Operand::Parameter(in_plan) | Operand::Parameters(in_plan) => {
-                let (number, of) = *facts.parameters.get(in_plan)?;
-                Value::Parameter {
-                    number,
-                    of,
-                    is_array: matches!(operand, Operand::Parameters(_)),
+                let parameter = *facts.parameters.get(in_plan)?;
+                // `ARRAY[$1]` also takes an array.
+                if parameter.is_array != matches!(operand, Operand::Parameters(_)) {
+                    return None;
                 }
+                Value::Parameter(parameter)
             }
+            Operand::Outer(..) => return None,
         });
     }
     Some(values)
@@ -157,9 +196,9 @@ fn rank(column: &Column, values: &[Value], facts: &Facts<'_>) -> (bool, bool, f6
     let mut count = 0.0;
     let mut has_parameter = false;
     for value in values {
-        has_parameter |= matches!(value, Value::Parameter { .. });
+        has_parameter |= matches!(value, Value::Parameter(_));
         count += match value {
-            Value::Parameter { is_array: true, .. } => USUAL_ARRAY,
+            Value::Parameter(parameter) if parameter.is_array => USUAL_ARRAY,
             _ => 1.0,
         };
     }

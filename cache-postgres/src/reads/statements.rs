@@ -123,7 +123,7 @@ async fn outcome_of(
     deadline: tokio::time::Instant,
 ) -> Result<Outcome, Refusal> {
     if !is_one_query(&subject.sql) {
-        return Ok(Err(Refusal::new("it is not a single query")));
+        return Ok(Err(Refusal::new("it is not a single SELECT")));
     }
     if let Some(obstacle) = subject.session.obstacle {
         return Ok(Err(Refusal::new(obstacle)));

@@ -1,7 +1,7 @@
 //! Reads the catalogue, and a fingerprint that shows when that has changed.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
@@ -11,7 +11,10 @@ use sha2::{Digest, Sha256};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use super::table::{Column, KeyType, Table};
-use crate::server::{Line, failed, identity, within};
+use crate::{
+    server::{Line, failed, identity, within},
+    sql::Writers,
+};
 
 /// Compiling these queries would take far longer than running them.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; \
@@ -26,13 +29,14 @@ pub(crate) struct Catalog {
     pub server: String,
     pub fingerprint: String,
     /// The tables that the feed tells all about. Partitions lead to their root.
-    pub by_id: HashMap<u32, Arc<Table>>,
+    pub by_id: BTreeMap<u32, Arc<Table>>,
     /// The same, by schema and name.
     pub by_name: HashMap<(String, String), Arc<Table>>,
     /// The tables of which only some rows or columns are published.
-    pub filtered: Vec<u32>,
-    /// The names of the functions and views that may write.
-    pub writers: BTreeSet<String>,
+    pub filtered: Vec<i64>,
+    /// The tables whose updates would fail if they were published with `REPLICA IDENTITY FULL`.
+    pub never_full: Vec<i64>,
+    pub writers: Writers,
     /// Whether some collation takes different texts for equal.
     pub has_loose_collation: bool,
 }
@@ -40,8 +44,9 @@ pub(crate) struct Catalog {
 #[derive(Deserialize)]
 struct Contents {
     relations: Vec<Relation>,
-    filtered: Vec<u32>,
-    writers: BTreeSet<String>,
+    filtered: Vec<i64>,
+    never_full: Vec<i64>,
+    writers: Writers,
     has_loose_collation: bool,
 }
 
@@ -54,7 +59,6 @@ struct Relation {
     quoted: String,
     root: String,
     has_rows: bool,
-    can_be_full: bool,
     columns: Vec<RelationColumn>,
 }
 
@@ -78,10 +82,10 @@ impl Catalog {
         for relation in &contents.relations {
             families.entry(&relation.root).or_default().push(relation);
         }
-        let mut by_id = HashMap::new();
+        let mut by_id = BTreeMap::new();
         let mut by_name = HashMap::new();
         for (root, members) in families {
-            let table = Arc::new(table(root, &members, &fingerprint));
+            let table = Arc::new(table(root, &members, &contents.never_full, &fingerprint));
             for member in members {
                 by_id.insert(member.id, table.clone());
                 by_name.insert((member.schema.clone(), member.name.clone()), table.clone());
@@ -93,9 +97,23 @@ impl Catalog {
             by_id,
             by_name,
             filtered: contents.filtered,
+            never_full: contents.never_full,
             writers: contents.writers,
             has_loose_collation: contents.has_loose_collation,
         })
+    }
+
+    /// Two instances may share a feed only if this is the same. It covers the tags themselves, so
+    /// they agree even where the fingerprint misses a difference.
+    pub fn digest(&self) -> Sha256 {
+        let mut digest = Sha256::new_with_prefix(&self.fingerprint);
+        for (id, table) in &self.by_id {
+            digest.update(id.to_be_bytes());
+            for tag in table.all_tags() {
+                digest.update(tag);
+            }
+        }
+        digest
     }
 }
 
@@ -137,7 +155,7 @@ async fn ask(
 }
 
 /// A column is a key if any partition has an index on it.
-fn table(name: &str, members: &[&Relation], fingerprint: &str) -> Table {
+fn table(name: &str, members: &[&Relation], never_full: &[i64], fingerprint: &str) -> Table {
     let salt: [u8; 32] = Sha256::digest(format!("salt {fingerprint}")).into();
     // Two databases may have tables of one name.
     let database = hex::encode(&Sha256::digest(format!("tag {fingerprint}"))[..3]);
@@ -164,7 +182,7 @@ fn table(name: &str, members: &[&Relation], fingerprint: &str) -> Table {
             column.is_key |= own.is_indexed;
             column.is_unique |= own.is_unique;
             column.has_old_values &= own.is_in_identity || !member.has_rows;
-            if !own.is_in_identity && member.has_rows && member.can_be_full {
+            if !own.is_in_identity && member.has_rows && !never_full.contains(&member.id.into()) {
                 let advice = format!("ALTER TABLE {} REPLICA IDENTITY FULL", member.quoted);
                 column.identity_advice.push(advice);
             }
@@ -176,6 +194,9 @@ fn table(name: &str, members: &[&Relation], fingerprint: &str) -> Table {
     Table {
         name: name.to_owned(),
         tag,
+        is_partitioned: members
+            .iter()
+            .any(|member| !member.has_rows || member.quoted != name),
         columns,
     }
 }

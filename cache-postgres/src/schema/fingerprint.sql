@@ -3,7 +3,8 @@
 , watched AS (
   SELECT oid, relname FROM pg_class
   WHERE oid >= 16384 AND relpersistence <> 't'
-    AND (relkind IN ('v', 'c') OR relrowsecurity OR oid IN (SELECT oid FROM published))
+    AND (relkind IN ('v', 'c') OR relrowsecurity OR oid IN (SELECT oid FROM published
+      UNION SELECT pg_partition_root(oid) FROM published))
 ), lasting_schemas AS (
   SELECT oid, xmin FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'
 ), facts (fact) AS (
@@ -12,14 +13,17 @@
   UNION ALL SELECT concat_ws(' ', 'publication', oid, xmin) FROM publication
   UNION ALL SELECT concat_ws(' ', 'published schema', oid, xmin) FROM schemas
   UNION ALL SELECT concat_ws(' ', 'listed', oid, xmin) FROM listed
+  UNION ALL SELECT concat_ws(' ', 'column list', prrelid) FROM column_lists
   -- By name, since a namesake in another schema may come first in the search path. TRUNCATE changes
-  -- a table's xmin, so that is watched for each table by itself.
+  -- a table's xmin, so that is watched for each table by itself. The exception is a partition that
+  -- is published through its root, whose TRUNCATE is not streamed.
   UNION ALL SELECT concat_ws(' ', 'relation', oid, relname, relnamespace, relowner, relacl, relpersistence,
-      relreplident, relrowsecurity, relforcerowsecurity, CASE WHEN relkind IN ('v', 'p') THEN xmin END)
+      relreplident, relrowsecurity, relforcerowsecurity,
+      CASE WHEN relkind IN ('v', 'p') OR relispartition AND (SELECT pubviaroot FROM publication) THEN xmin END)
     FROM pg_class WHERE oid >= 16384 AND relpersistence <> 't' AND relname IN (SELECT relname FROM watched)
   UNION ALL SELECT concat_ws(' ', 'column', attrelid, attnum, xmin)
     FROM pg_attribute WHERE attnum > 0 AND attrelid IN (SELECT oid FROM watched)
-  UNION ALL SELECT DISTINCT concat_ws(' ', 'index', indrelid, indkey, indisunique, indisreplident, indisprimary)
+  UNION ALL SELECT DISTINCT concat_ws(' ', 'index', indrelid, indkey, indnkeyatts, indisunique, indisreplident, indisprimary)
     FROM pg_index WHERE indisvalid AND indrelid IN (SELECT oid FROM published)
   UNION ALL SELECT concat_ws(' ', 'view', oid, xmin) FROM pg_rewrite WHERE ev_class IN (SELECT oid FROM watched)
   UNION ALL SELECT concat_ws(' ', 'partition', inhrelid, inhparent, xmin) FROM pg_inherits

@@ -31,6 +31,7 @@ pub(crate) struct Table {
     /// With its schema, as SQL has it.
     pub name: String,
     pub tag: String,
+    pub is_partitioned: bool,
     /// Those of a [`KeyType`].
     pub columns: Vec<Column>,
 }
@@ -53,6 +54,10 @@ pub(crate) struct Column {
 }
 
 impl Table {
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().filter(|column| column.is_key)
     }

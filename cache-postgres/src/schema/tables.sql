@@ -10,9 +10,6 @@
 ), relations AS (
   SELECT c.oid::int8 AS id, n.nspname AS schema, c.relname AS name, c.relkind = 'r' AS has_rows,
     format('%I.%I', n.nspname, c.relname) AS quoted, format('%I.%I', rn.nspname, root.relname) AS root,
-    -- From PostgreSQL 18, FULL with a generated column makes updates fail.
-    current_setting('server_version_num')::int < 180000
-      OR NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '') AS can_be_full,
     (SELECT coalesce(json_agg(columns), '[]') FROM (
       SELECT a.attname AS name, quote_ident(a.attname) AS quoted, key_type,
         count(i.*) > 0 AS is_indexed,
@@ -38,6 +35,13 @@
 SELECT json_build_object(
   'relations', (SELECT coalesce(json_agg(relations ORDER BY id), '[]') FROM relations),
   'filtered', ARRAY(SELECT oid::int8 FROM published WHERE is_filtered),
-  'writers', ARRAY(SELECT DISTINCT name FROM writers),
+  -- With REPLICA IDENTITY FULL, updates fail if a publication leaves out a column. From PostgreSQL 18
+  -- that includes a generated one.
+  'never_full', ARRAY(SELECT oid::int8 FROM pg_class c WHERE relkind = 'r' AND (
+    coalesce(pg_partition_root(oid), oid) IN (SELECT coalesce(pg_partition_root(prrelid), prrelid) FROM column_lists)
+    OR current_setting('server_version_num')::int >= 180000 AND oid IN (SELECT attrelid FROM pg_attribute WHERE attgenerated <> ''))),
+  'writers', json_build_object(
+    'functions', ARRAY(SELECT DISTINCT name FROM writers WHERE class = 'pg_proc'::regclass),
+    'views', ARRAY(SELECT DISTINCT name FROM writers WHERE class = 'pg_class'::regclass)),
   'has_loose_collation', EXISTS (SELECT FROM pg_collation WHERE NOT collisdeterministic)
 )::text

@@ -39,11 +39,7 @@ impl Line {
         let mut place = self.idle.lock().await;
         let connection = match place.take() {
             Some(connection) => connection,
-            None => {
-                let options = (*self.pool.connect_options()).clone();
-                let options = options.application_name("cache-postgres");
-                options.disable_statement_logging().connect().await?
-            }
+            None => self.connect().await?,
         };
         Ok(Taken { connection, place })
     }
@@ -72,12 +68,30 @@ impl Line {
         row.ok_or_else(|| failed(sqlx::Error::RowNotFound))
     }
 
+    /// Puts a new connection in place of the old, since the address may lead elsewhere by now.
+    pub async fn renew(&self) {
+        if let Ok(new) = within(self.connect()).await {
+            let old = self.idle.lock().await.replace(new);
+            close(old).await;
+        }
+    }
+
     /// Closes the connection, unless it is in use.
     pub async fn hang_up(&self) {
         let idle = self.idle.try_lock().ok().and_then(|mut idle| idle.take());
-        if let Some(connection) = idle {
-            _ = within(sqlx::Connection::close(connection)).await;
-        }
+        close(idle).await;
+    }
+
+    async fn connect(&self) -> sqlx::Result<PgConnection> {
+        let options = (*self.pool.connect_options()).clone();
+        let options = options.application_name("cache-postgres");
+        options.disable_statement_logging().connect().await
+    }
+}
+
+async fn close(connection: Option<PgConnection>) {
+    if let Some(connection) = connection {
+        _ = within(sqlx::Connection::close(connection)).await;
     }
 }
 

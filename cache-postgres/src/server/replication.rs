@@ -10,7 +10,7 @@ use sqlx::{
     postgres::{PgConnectOptions, PgSslMode},
 };
 
-use super::line::{failed, within};
+use super::line::{TIME_LIMIT, failed, within};
 
 /// Few, since a row can be large.
 const BUFFERED_MESSAGES: usize = 256;
@@ -36,8 +36,11 @@ impl Replication {
         let mut connection = Self(client.map_err(failed)?);
         let wait = Self::LONGEST_WAIT.as_millis();
         let timeout = target.timeout.as_millis().min(3_600_000);
+        // The first setting counts only once the stream has started.
+        let idle = timeout + TIME_LIMIT.as_millis();
         let settings = format!(
-            "SET wal_sender_timeout = {timeout}; SET lock_timeout = {wait}; SET statement_timeout = 0"
+            "SET wal_sender_timeout = {timeout}; SET lock_timeout = {wait}; SET statement_timeout = 0; \
+            SET idle_session_timeout = {idle}"
         );
         within(connection.0.simple_query(&settings)).await?;
         // It ends that wait if we hang up. Not every platform has it.
@@ -54,6 +57,16 @@ impl Replication {
         let rows = self.0.simple_query(sql).await?;
         let value = rows.into_iter().flatten().next().flatten();
         Ok(value.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    /// Shows the server that we are alive, for as long as it is polled.
+    pub async fn keep_alive(&mut self) -> Error {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if let Err(error) = within(self.value("SELECT")).await {
+                return error;
+            }
+        }
     }
 
     pub async fn start(&mut self) -> Result<(), Error> {

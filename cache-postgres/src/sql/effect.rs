@@ -2,11 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::tokens::{Kind, tokens};
+use serde::Deserialize;
+
+use super::tokens::{Kind, Token, tokens};
 
 const QUERIES: &[&str] = &["select", "with", "values", "table", "("];
+const SETTINGS: &[&str] = &["set", "begin", "start", ";"];
 const HARMLESS: &[&str] = &["reset", "show", "savepoint", "release", "lock"];
-const SCHEMA_CHANGES: &[&str] = &["create", "alter", "drop", "grant", "revoke", "do"];
+/// `TRUNCATE` is one for a partition that is published through its root.
+const SCHEMA_CHANGES: &[&str] = &[
+    "create", "alter", "drop", "grant", "revoke", "do", "truncate",
+];
 const WRITES: &[&str] = &["insert", "update", "delete", "merge", "into"];
 
 /// In doubt, a statement has the greater one.
@@ -19,36 +25,60 @@ pub(crate) enum Effect {
     SchemaChange,
 }
 
+/// The names of the functions and views that may write.
+#[derive(Deserialize)]
+pub(crate) struct Writers {
+    functions: BTreeSet<String>,
+    views: BTreeSet<String>,
+}
+
 impl Effect {
-    /// `writers` are the names of the functions and views that may write.
-    pub fn of(sql: &str, writers: &BTreeSet<String>) -> Self {
+    pub fn of(sql: &str, writers: &Writers) -> Self {
         let mut effect = Self::Setting;
+        let mut tokens = tokens(sql).peekable();
         let mut is_first = true;
-        for token in tokens(sql) {
-            let of_token = if !is_first {
-                let is_writer = || token.name().is_some_and(|name| writers.contains(&*name));
+        while let Some(token) = tokens.next() {
+            let next_is =
+                |next: Option<&Token<'_>>, texts| next.is_some_and(|next| next.is_any(texts));
+            if is_first {
+                effect = effect.max(Self::of_command(
+                    token,
+                    next_is(tokens.peek(), &["temp", "temporary"]),
+                ));
+            } else if token.kind == Kind::Unreadable
+                || token.is_any(WRITES)
                 // `SET TRANSACTION SNAPSHOT` shows what others no longer see, as a write does.
-                let is_import = effect == Self::Setting && token.is("snapshot");
-                let may_write = token.kind == Kind::Unreadable
-                    || token.is_any(WRITES)
-                    || is_import
-                    || !writers.is_empty() && is_writer();
-                if may_write { Self::Write } else { effect }
-            } else if token.is_any(QUERIES) {
-                Self::Read
-            } else if token.is("set") || token.is(";") {
-                Self::Setting
-            } else if token.is_any(HARMLESS) {
-                Self::Read
-            } else if token.is_any(SCHEMA_CHANGES) {
-                Self::SchemaChange
-            } else {
-                Self::Write
-            };
-            effect = effect.max(of_token);
+                || effect == Self::Setting && token.is("snapshot")
+                || writers.has(token, next_is(tokens.peek(), &["("]))
+            {
+                effect = effect.max(Self::Write);
+            }
             is_first = token.is(";");
         }
         effect
+    }
+
+    fn of_command(word: Token<'_>, is_temporary: bool) -> Self {
+        if word.is_any(QUERIES) || word.is_any(HARMLESS) {
+            Self::Read
+        } else if word.is_any(SETTINGS) {
+            Self::Setting
+        } else if word.is_any(SCHEMA_CHANGES) && !is_temporary {
+            Self::SchemaChange
+        } else {
+            Self::Write
+        }
+    }
+}
+
+impl Writers {
+    fn has(&self, token: Token<'_>, is_call: bool) -> bool {
+        let names = if is_call {
+            &self.functions
+        } else {
+            &self.views
+        };
+        !names.is_empty() && token.name().is_some_and(|name| names.contains(&*name))
     }
 }
 
@@ -75,7 +105,10 @@ mod tests {
 
     #[test]
     fn each_statement_has_the_greatest_effect_that_it_may_have() {
-        let writers = BTreeSet::from(["close_issue".to_owned()]);
+        let writers = Writers {
+            functions: ["close_issue".to_owned()].into(),
+            views: ["closing".to_owned()].into(),
+        };
         for (sql, effect) in [
             ("SET LOCAL statement_timeout = 5", Effect::Setting),
             (
@@ -84,11 +117,13 @@ mod tests {
             ),
             ("/* update */ (SELECT 'delete', \"insert\");", Effect::Read),
             ("SET x = 1; SHOW x", Effect::Read),
-            ("SET TRANSACTION SNAPSHOT '3-1B'", Effect::Write),
+            ("BEGIN; SET TRANSACTION SNAPSHOT '3-1B'", Effect::Write),
             ("update t set a = 1", Effect::Write),
             ("WITH gone AS (DELETE FROM t) SELECT 1", Effect::Write),
             ("SELECT app.Close_Issue($1)", Effect::Write),
-            ("SELECT 1; TRUNCATE t", Effect::Write),
+            ("SELECT close_issue FROM t", Effect::Read),
+            ("SELECT 1; TABLE closing", Effect::Write),
+            ("CREATE TEMP TABLE t ()", Effect::Write),
             ("CALL anything()", Effect::Write),
             (
                 "INSERT INTO t VALUES (1); DROP TABLE t",

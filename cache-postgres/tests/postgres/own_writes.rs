@@ -1,7 +1,6 @@
 //! Read your writes, and `consistent`.
 
 use cache_core::Instance;
-use sqlx::PgConnection;
 use testkit::{Proxy, Server};
 
 use crate::support::{App, Database, TRACKER, hold_feed, query, retitle, run, title};
@@ -56,7 +55,7 @@ async fn write(app: &App, way: Way) {
             match way {
                 Way::Commit => run(&mut *tx, RETURNING).await,
                 Way::CommitOfFunction => run(&mut *tx, "SELECT retitle(1)").await,
-                _ => run(&mut tx as &mut PgConnection, RETURNING).await,
+                _ => run(tx.raw(), RETURNING).await,
             }
             tx.commit().await.unwrap();
         }

@@ -71,7 +71,7 @@ async fn a_load_whose_transaction_has_written_is_not_stored() {
             if is_seen_by_db {
                 run(&mut *tx, WRITE).await;
             } else {
-                let connection: &mut PgConnection = &mut tx;
+                let connection: &mut PgConnection = tx.raw();
                 run(connection, WRITE).await;
             }
             let title = title_in(&mut tx).await;
@@ -90,7 +90,7 @@ async fn a_read_on_the_bare_connection_of_a_transaction_is_not_missed() {
     let cache = cache("title");
     let load = async || {
         let mut tx = app.db.begin().await.unwrap();
-        let connection: &mut PgConnection = &mut tx;
+        let connection: &mut PgConnection = tx.raw();
         title(1).fetch(connection).await.unwrap()
     };
     assert_eq!(cache.get_or_load(&1, load).await, "a");
