@@ -13,14 +13,18 @@ use crate::{
     check::SLACK,
     record::{Event, Function, Mode, Read, Version, Via, now},
     shop::{HOT_IDS, IDS},
+    soak::WORKERS,
     watch::{Settings, Watch, millis, pick},
 };
 
 const READERS: usize = 6;
 const WRITERS: usize = 3;
+/// The readers keep to one in this many cold rows, and so come back to each within `max_lag`.
+const STRIDE: u32 = 10;
 
 struct Worker {
     watch: &'static Watch,
+    index: usize,
     db: Db,
     /// It stands for another service, of which the cache knows nothing.
     outside: PgPool,
@@ -50,6 +54,7 @@ pub async fn run(settings: Settings, access: Access) {
     }
     let worker: &Worker = Box::leak(Box::new(Worker {
         watch,
+        index: access.worker,
         db: connect(&access).await,
         outside: PgPool::connect_lazy(&access.pool_url).unwrap(),
         max_lag,
@@ -103,7 +108,10 @@ impl Worker {
             } else {
                 rng.choice(Query::COMPOUND).unwrap()
             };
-            let id = pick(&mut rng);
+            let mut id = pick(&mut rng);
+            if id >= HOT_IDS {
+                id -= id % STRIDE;
+            }
             match rng.u8(..100) {
                 0..5 => self.read(query, id, Mode::Consistent).await,
                 5..8 => {
@@ -121,6 +129,7 @@ impl Worker {
             let table = rng.choice(Table::ALL).unwrap();
             let id = pick(&mut rng);
             let (way, mode) = match rng.u8(..10) {
+                _ if self.avoids_db() => (Way::Outside, Mode::Ordinary),
                 0..4 => (Way::Outside, Mode::Consistent),
                 4..7 => (Way::Statement, Mode::Ordinary),
                 7..9 => (Way::Transaction, Mode::Ordinary),
@@ -138,11 +147,21 @@ impl Worker {
         loop {
             let table = rng.choice(Table::ALL).unwrap();
             let id = rng.u32(HOT_IDS..IDS);
+            sleep(millis(50)).await;
+            if self.avoids_db() {
+                continue;
+            }
             self.write(table, id, Way::Slow(millis(rng.u64(..400))))
                 .await;
             self.read(self.query_of(table), id, Mode::Ordinary).await;
-            sleep(millis(50)).await;
         }
+    }
+
+    /// After a write through `Db` that the feed does not confirm, an instance serves no old values.
+    /// That would hide one that it trusts for too long, so the workers take turns to make none.
+    fn avoids_db(&self) -> bool {
+        let turn = now().as_secs() / 20;
+        turn as usize % WORKERS == self.index
     }
 
     fn query_of(&self, table: Table) -> Query {
