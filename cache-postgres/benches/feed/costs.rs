@@ -9,6 +9,7 @@ use std::{
 use cache_core::{Instance, cached, consistent};
 use cache_postgres::Db;
 use futures_util::future::join_all;
+use sqlx::PgPool;
 use testkit::Server;
 
 use crate::{
@@ -49,9 +50,9 @@ fn any_id() -> i32 {
 
 /// Each call has a new key, so each is a miss that is then stored in L1.
 pub fn queries(title: &str) {
-    #[cached(ttl = "1h", skip(db))]
-    async fn on_pool(db: &Db, _key: u64) -> i64 {
-        Items.select(db.pool(), any_id()).await
+    #[cached(ttl = "1h", skip(pool))]
+    async fn on_pool(pool: &PgPool, _key: u64) -> i64 {
+        Items.select(pool, any_id()).await
     }
 
     #[cached(ttl = "1h", skip(db))]
@@ -61,12 +62,13 @@ pub fn queries(title: &str) {
 
     let postgres = database("");
     let Node { instance, db } = block_on(Node::start(&postgres, None));
+    let pool = db.pool();
     let _entered = instance.enter();
     Race::new(title)
         .rounds(21)
         .with(
             "The bare pool",
-            round(1, async || Items.select(db.pool(), any_id()).await),
+            round(1, async || Items.select(pool, any_id()).await),
         )
         .with(
             "Db, outside a load",
@@ -74,7 +76,7 @@ pub fn queries(title: &str) {
         )
         .with(
             "The bare pool, in a load",
-            round(1, async || on_pool(&db, fastrand::u64(..)).await),
+            round(1, async || on_pool(pool, fastrand::u64(..)).await),
         )
         .with(
             "Db, in a load",

@@ -154,5 +154,7 @@ async fn stand_in(db: &Db, id: u32) -> sqlx::Result<Value> {
 
 #[cached(ttl = TTL, skip(db))]
 async fn untracked(db: &Db, id: u32) -> sqlx::Result<Value> {
-    Ok(Value::of([select(db.pool(), Prices, id).await?]))
+    Ok(Value::of([
+        cache_core::untracked(select(db, Prices, id)).await?
+    ]))
 }
