@@ -19,6 +19,8 @@ use crate::{
 
 const READERS: usize = 6;
 const WRITERS: usize = 3;
+/// A debug build pauses for longer, or its own work would keep the feed from the processor.
+const PACE: u64 = if cfg!(debug_assertions) { 5 } else { 1 };
 /// The readers keep to one in this many cold rows, and so come back to each within `max_lag`.
 const STRIDE: u32 = 10;
 
@@ -119,7 +121,7 @@ impl Worker {
                 }
                 _ => self.read(query, id, Mode::Ordinary).await,
             }
-            sleep(millis(rng.u64(..30))).await;
+            sleep(millis(rng.u64(..20 * PACE))).await;
         }
     }
 
@@ -138,7 +140,7 @@ impl Worker {
             self.read(self.query_of(table), id, Mode::Ordinary).await;
             self.write(table, id, way).await;
             self.read(self.query_of(table), id, mode).await;
-            sleep(millis(rng.u64(..300))).await;
+            sleep(millis(rng.u64(..300 * PACE))).await;
         }
     }
 
@@ -147,7 +149,7 @@ impl Worker {
         loop {
             let table = rng.choice(Table::ALL).unwrap();
             let id = rng.u32(HOT_IDS..IDS);
-            sleep(millis(50)).await;
+            sleep(millis(rng.u64(..100 * PACE))).await;
             if self.avoids_db() {
                 continue;
             }
