@@ -64,6 +64,37 @@ async fn another_instance_takes_over_and_misses_nothing() {
 }
 
 #[tokio::test]
+async fn the_slot_is_taken_from_a_holder_whose_connection_stays_open_and_silent() {
+    let database = Database::with(BOUNDED, TRACKER).await;
+    let redis = Server::start();
+    let proxy = Proxy::to(database.server.port());
+    let instance = App::instance(hasty(&redis.url())).await;
+    let holder = App::fed_through(instance, &database, proxy.port()).await;
+    holder.until_state(FeedState::Leading).await;
+    let follower = App::with_redis(&database, hasty(&redis.url())).await;
+    holder.warm(&title(1)).await;
+    proxy.swallow();
+    database.run(&retitle(1)).await;
+    follower.until_state(FeedState::Leading).await;
+    holder.settle().await;
+    holder.assert_current(&title(1)).await;
+    holder.until_state(FeedState::Following).await;
+}
+
+#[tokio::test]
+async fn the_slot_is_taken_from_a_holder_that_hangs_before_its_stream_starts() {
+    let database = Database::start(TRACKER).await;
+    let redis = Server::start();
+    let proxy = Proxy::to(database.server.port());
+    proxy.hold_replies("pg_create_logical_replication_slot");
+    let instance = App::instance(hasty(&redis.url())).await;
+    let _hanging = App::fed_through(instance, &database, proxy.port()).await;
+    assert!(proxy.is_holding());
+    let successor = App::with_redis(&database, hasty(&redis.url())).await;
+    successor.assert_reloads(&title(1), &retitle(1)).await;
+}
+
+#[tokio::test]
 async fn a_change_that_the_holder_could_not_send_survives_its_death() {
     let database = Database::with(BOUNDED, TRACKER).await;
     let redis = Server::start();

@@ -6,7 +6,8 @@ use testkit::{Proxy, Server, eventually};
 use tokio::time::timeout;
 
 use crate::support::{
-    AMPLE, App, Database, TRACKER, hasty, hold_feed, query, retitle, run, title, titles, tracker,
+    AMPLE, App, Database, TRACKER, hasty, hold_feed, patient, query, retitle, run, title, titles,
+    tracker,
 };
 
 #[tokio::test]
@@ -101,7 +102,7 @@ async fn a_server_that_takes_any_client_for_its_synchronous_standby_is_refused()
     for names in ["*", "ANY 1 (standby, *)", r#""*""#] {
         database.server.set("synchronous_standby_names", names);
         let refused = Instance::new().scope(Db::new(database.pool())).await;
-        let error = refused.err().expect(names).to_string();
+        let error = refused.expect_err(names).to_string();
         assert!(error.contains("synchronous_standby_names"), "{error}");
     }
 }
@@ -127,6 +128,17 @@ async fn the_feed_steps_aside_rather_than_become_the_synchronous_standby() {
     app.assert_reloads(&title(1), &write).await;
 }
 
+#[tokio::test]
+async fn instances_without_redis_leave_room_for_a_standby() {
+    let database = Database::with("max_wal_senders = 4", TRACKER).await;
+    let _apps = [App::local(&database).await, App::local(&database).await];
+    let refused = Instance::new().scope(Db::new(database.pool())).await;
+    let error = refused.unwrap_err().to_string();
+    assert!(error.contains("max_wal_senders"), "{error}");
+    // The backup that it starts from takes two connections.
+    database.server.standby("standby");
+}
+
 async fn until_wal_is_released(database: &Database) {
     let position = database.ask("SELECT pg_current_wal_lsn()::text").await;
     let holders =
@@ -146,7 +158,7 @@ async fn wal_is_released_whichever_table_or_database_is_written() {
     database.run("CREATE DATABASE other").await;
     let redis = Server::start();
     let apps = [
-        App::with_redis(&database, hasty(&redis.url())).await,
+        App::with_redis(&database, patient(&redis.url())).await,
         App::local(&database).await,
     ];
     let slots = "SELECT slot_name::text, active_pid FROM pg_replication_slots";

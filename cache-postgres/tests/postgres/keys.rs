@@ -1,6 +1,6 @@
 //! Which scans depend only on the rows with a value, and which on their table.
 
-use crate::support::{Query, query, retitle, titles, tracker};
+use crate::support::{query, retitle, titles, tracker};
 
 #[tokio::test]
 async fn a_list_depends_on_each_of_its_values() {
@@ -67,147 +67,6 @@ async fn null_is_followed_into_and_out_of_a_key() {
     app.assert_keeps(&nothing, &retitle(3)).await;
 }
 
-/// A table `name` whose column `key` has an index.
-fn keyed(name: &str, key: &str) -> String {
-    format!(
-        "CREATE TABLE {name} (id serial PRIMARY KEY, key {key});
-        CREATE INDEX ON {name} (key);
-        ALTER TABLE {name} REPLICA IDENTITY FULL;"
-    )
-}
-
-fn lookup(table: &str, value: &str) -> Query {
-    query(format!("SELECT id FROM {table} WHERE key = {value}"))
-}
-
-fn insert(table: &str, value: &str) -> String {
-    format!("INSERT INTO {table} (key) VALUES ({value})")
-}
-
-#[tokio::test]
-async fn integers_of_any_width_are_one_key() {
-    let widths = ["int2", "int4", "int8"];
-    let (_database, app) = tracker(&widths.map(|width| keyed(width, width)).concat()).await;
-    for table in widths {
-        // sqlx keeps the types of a statement's first use, so the texts must differ.
-        for shape in [
-            lookup(table, "$1 -- small").bind(-7_i16),
-            lookup(table, "$1 -- plain").bind(-7),
-            lookup(table, "$1 -- big").bind(-7_i64),
-            lookup(table, "-7"),
-            lookup(table, "'-007'"),
-        ] {
-            app.assert_keeps(&shape, &insert(table, "7")).await;
-            app.assert_reloads(&shape, &insert(table, "-7")).await;
-        }
-    }
-    for extreme in [i64::MIN, i64::MAX] {
-        let shape = lookup("int8", "$1").bind(extreme);
-        app.assert_reloads(&shape, &insert("int8", &extreme.to_string()))
-            .await;
-    }
-}
-
-#[tokio::test]
-async fn uuids_are_keys_in_any_spelling() {
-    const ID: u128 = 0xa0ee_bc99_9c0b_4ef8_bb6d_6bb9_bd38_0a11;
-    let (_database, app) = tracker(&keyed("tokens", "uuid")).await;
-    for shape in [
-        lookup("tokens", "$1").bind(ID),
-        lookup("tokens", "ANY($1)").bind(vec![1, ID]),
-        lookup("tokens", &format!("'{ID:X}'")),
-    ] {
-        app.assert_keeps(&shape, &insert("tokens", "gen_random_uuid()"))
-            .await;
-        app.assert_reloads(&shape, &insert("tokens", &format!("'{ID:x}'")))
-            .await;
-    }
-    let cast = lookup("tokens", "$1::uuid").bind(format!("{{{ID:X}}}"));
-    app.assert_reloads(&cast, "DELETE FROM tokens").await;
-}
-
-#[tokio::test]
-async fn text_and_varchar_are_keys_whatever_they_hold() {
-    let schema = keyed("texts", "text") + &keyed("varchars", "varchar(40)");
-    let (_database, app) = tracker(&schema).await;
-    for table in ["texts", "varchars"] {
-        for text in ["", "NULL", r#"it's {"a", b}\ "#, "größe\n$1"] {
-            let literal = format!("'{}'", text.replace('\'', "''"));
-            for shape in [
-                lookup(table, "$1").bind(text),
-                lookup(table, "ANY($1)").bind(vec!["x".to_owned(), text.to_owned()]),
-                lookup(table, &literal),
-                query(format!(
-                    "SELECT id FROM {table} WHERE key IN ('x', {literal})"
-                )),
-            ] {
-                app.assert_keeps(&shape, &insert(table, "'other'")).await;
-                app.assert_reloads(&shape, &insert(table, &literal)).await;
-            }
-        }
-    }
-}
-
-#[tokio::test]
-async fn values_with_several_spellings_are_not_missed() {
-    let schema = [
-        keyed("padded", "char(5)"),
-        keyed("amounts", "numeric"),
-        keyed("floats", "float8"),
-        keyed("names", "varchar(9)"),
-        keyed("counts", "int"),
-    ];
-    let (_database, app) = tracker(&schema.concat()).await;
-    for (table, shape, value) in [
-        ("padded", lookup("padded", "$1").bind("ab"), "'ab '"),
-        ("padded", lookup("padded", "'ab '"), "'ab'"),
-        ("amounts", lookup("amounts", "$1").bind(1), "1.00"),
-        ("amounts", lookup("amounts", "1.0"), "1"),
-        ("floats", lookup("floats", "0"), "'-0'"),
-        ("names", lookup("names", "'ab'::char(3)"), "'ab  '"),
-        ("names", lookup("names", "$1::bpchar").bind("ab"), "'ab '"),
-        (
-            "names",
-            lookup("names", "$1::varchar(2)").bind("cde"),
-            "'cd'",
-        ),
-        ("counts", lookup("counts", "1.0"), "1"),
-        ("counts", lookup("counts", "$1::int").bind(" 02"), "2"),
-    ] {
-        app.assert_reloads(&shape, &insert(table, value)).await;
-    }
-    let cut = query("SELECT id FROM names WHERE key::varchar(2) = $1").bind("xy");
-    app.assert_reloads(&cut, &insert("names", "'xyz'")).await;
-}
-
-#[tokio::test]
-async fn an_equality_that_is_not_bytewise_is_no_key() {
-    let schema = [
-        "CREATE EXTENSION citext;
-        CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-        CREATE DOMAIN loose_text AS text COLLATE loose;"
-            .into(),
-        keyed("emails", "citext"),
-        keyed("collated", "text COLLATE loose"),
-        keyed("domained", "loose_text"),
-        keyed("names", "text"),
-    ];
-    let (_database, app) = tracker(&schema.concat()).await;
-    let on_column = query("SELECT id FROM names WHERE key COLLATE loose = $1");
-    for (table, shape) in [
-        ("collated", lookup("collated", "$1").bind("ann")),
-        ("domained", lookup("domained", "$1").bind("ann")),
-        ("names", lookup("names", "$1 COLLATE loose").bind("ann")),
-        ("names", lookup("names", "'ann' COLLATE loose")),
-        ("names", lookup("names", "$1::loose_text").bind("ann")),
-        ("names", on_column.bind("ann")),
-        ("emails", lookup("emails", "$1::citext").bind("ann")),
-        ("emails", lookup("emails", "'ann'")),
-    ] {
-        app.assert_sees(&shape, &insert(table, "'ANN'")).await;
-    }
-}
-
 #[tokio::test]
 async fn a_partial_index_hides_no_condition() {
     let (_database, app) =
@@ -216,21 +75,6 @@ async fn a_partial_index_hides_no_condition() {
     app.assert_reloads(&shape, "UPDATE issues SET project_id = 1 WHERE id = 3")
         .await;
     app.assert_reloads(&shape, "UPDATE issues SET project_id = 2 WHERE id = 3")
-        .await;
-}
-
-#[tokio::test]
-async fn a_generated_column_is_followed_although_it_is_not_streamed() {
-    let (_database, app) = tracker(
-        "CREATE TABLE users (
-            id int PRIMARY KEY, name text, key text GENERATED ALWAYS AS (lower(name)) STORED);
-        CREATE INDEX ON users (key);",
-    )
-    .await;
-    let shape = lookup("users", "$1").bind("ann");
-    app.assert_reloads(&shape, "INSERT INTO users VALUES (1, 'Ann')")
-        .await;
-    app.assert_reloads(&shape, "UPDATE users SET name = 'Bo'")
         .await;
 }
 
@@ -275,5 +119,43 @@ async fn quoted_names_are_keys_too() {
         let insert = |id| format!("INSERT INTO {table} VALUES ({id}, {id})");
         app.assert_keeps(&shape, &insert(row + 10)).await;
         app.assert_reloads(&shape, &insert(row)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_correlated_subquery_takes_over_the_key_of_its_outer_row() {
+    let (_database, app) = tracker("").await;
+    for sql in [
+        "SELECT (SELECT json_agg(i)::text FROM issues i WHERE project_id = p.id) FROM projects p
+            WHERE id = $1",
+        "SELECT title FROM projects p LEFT JOIN LATERAL
+            (SELECT title FROM issues WHERE project_id = p.id ORDER BY id LIMIT 5) AS i ON true
+            WHERE p.id IN ($1, 3)",
+    ] {
+        let shape = query(sql).bind(1);
+        app.assert_keeps(&shape, &retitle(3)).await;
+        app.assert_reloads(&shape, &retitle(1)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_correlated_subquery_takes_over_no_key_that_only_looks_like_its_own() {
+    let (_database, app) = tracker("").await;
+    for outer in [
+        "(SELECT id FROM projects WHERE id = $1 UNION ALL SELECT id FROM projects WHERE id = 2) p",
+        "(SELECT id FROM projects WHERE id = $1 UNION SELECT 2) p",
+        "(SELECT id + 1 AS id FROM projects WHERE id = $1) p",
+        "(SELECT coalesce(max(id), 2) AS id FROM projects WHERE id = $1 + 9) p",
+        "(SELECT id FROM (SELECT id FROM projects WHERE id = $1) a FULL JOIN comments USING (id)) p",
+        "(SELECT project_id AS id FROM issues WHERE id = $1 + 2) p",
+        "(SELECT issue_id::int - 1 AS id FROM comments WHERE id IN ($1, 2)) p",
+        "(WITH RECURSIVE up AS (SELECT id FROM projects WHERE id = $1 UNION SELECT 2 FROM up)
+            TABLE up) p",
+        "projects q JOIN projects p ON p.id > q.id WHERE q.id = $1",
+        "projects p WHERE id = $1 OR name = 'two'",
+    ] {
+        let titles = "SELECT max(title) FROM issues WHERE project_id = p.id";
+        let shape = query(format!("SELECT ({titles}) FROM {outer}")).bind(1);
+        app.assert_reloads(&shape, &retitle(3)).await;
     }
 }

@@ -8,7 +8,7 @@ use sqlx::types::Uuid;
 use testkit::{Server, eventually};
 use tracing_subscriber::{filter::LevelFilter, filter::Targets, prelude::*};
 
-use crate::support::{App, Database, Query, TRACKER, query, run};
+use crate::support::{App, Database, Query, TRACKER, cache, query, run};
 
 #[expect(dead_code, reason = "the core's tests use the rest")]
 #[path = "../../../cache-core/tests/observe/recorder.rs"]
@@ -83,6 +83,16 @@ async fn no_text_or_uuid_leaves_the_database_and_a_refusal_is_logged_once() {
             assert_eq!(ids, lookup.fetch(&app.outside).await.ok());
         }
     }
+    let private = cache("private");
+    for _ in 0..2 {
+        let load = async || {
+            let mut tx = app.db.begin().await.unwrap();
+            run(&mut *tx, "DELETE FROM accounts").await;
+            let shape = query("SELECT 1 AS after_a_write");
+            shape.fetch(&mut *tx).await.unwrap()
+        };
+        private.get_or_load(&1, load).await;
+    }
     holder.settle().await;
 
     let report = app.db.report();
@@ -104,8 +114,13 @@ async fn no_text_or_uuid_leaves_the_database_and_a_refusal_is_logged_once() {
             assert!(!has(secret), "{place} shows {}", secret.escape_ascii());
         }
     }
-    let is_refusal = |line: &&str| line.contains("fleeting_logins") && line.contains("unlogged");
-    assert_eq!(logged.lines().filter(is_refusal).count(), 1, "{logged}");
+    for (statement, cause) in [
+        ("fleeting_logins", "unlogged"),
+        ("after_a_write", "transaction"),
+    ] {
+        let is_it = |line: &&str| line.contains(statement) && line.contains(cause);
+        assert_eq!(logged.lines().filter(is_it).count(), 1, "{statement}");
+    }
 }
 
 #[tokio::test]

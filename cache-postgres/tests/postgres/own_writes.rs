@@ -1,6 +1,7 @@
 //! Read your writes, and `consistent`.
 
 use cache_core::Instance;
+use futures_util::StreamExt;
 use testkit::{Proxy, Server};
 
 use crate::support::{App, Database, TRACKER, hold_feed, query, retitle, run, title};
@@ -192,4 +193,35 @@ async fn an_asynchronous_commit_is_waited_for() {
         assert_consistent(&database, &app).await;
     }
     assert_reads_its_writes(&app, 1).await;
+}
+
+#[tokio::test]
+async fn a_write_is_read_once_its_first_row_has_come() {
+    let database = database("").await;
+    let proxy = Proxy::to(database.server.port());
+    let app = App::fed_through(Instance::new(), &database, proxy.port()).await;
+    let before = app.warm(&title(1)).await;
+    hold_feed(&database, &proxy).await;
+    let row = sqlx::query(RETURNING).fetch(&app.db).next().await;
+    row.unwrap().unwrap();
+    assert_ne!(app.read(&title(1)).await.rows, before);
+}
+
+/// PostgreSQL streams nothing for it if changes are published under the root's name.
+#[tokio::test]
+async fn the_truncation_of_a_partition_is_read_at_once() {
+    let database = Database::start(
+        "CREATE TABLE events (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE rest PARTITION OF events DEFAULT;
+        CREATE PUBLICATION cache FOR ALL TABLES WITH (publish_via_partition_root = true)",
+    )
+    .await;
+    let app = App::local(&database).await;
+    let events = query("SELECT id FROM events");
+    for _ in 0..3 {
+        run(&app.db, "INSERT INTO events VALUES (1)").await;
+        app.warm(&events).await;
+        run(&app.db, "TRUNCATE rest").await;
+        assert_eq!(app.read(&events).await.rows, "");
+    }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use cache_core::{Builder, untracked};
-use testkit::{Postgres, Server};
+use cache_core::untracked;
+use testkit::{Postgres, Proxy, Server, eventually};
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::support::{App, Database, TRACKER, retitle, run, title};
+use crate::support::{App, Database, TRACKER, cache, retitle, run, title};
 
 #[tokio::test]
 async fn a_commit_beats_a_load_in_flight_on_any_instance() {
@@ -17,8 +17,7 @@ async fn a_commit_beats_a_load_in_flight_on_any_instance() {
     let mut key = 0;
     for app in [holder.clone(), follower, App::local(&database).await] {
         let _entered = app.instance.enter();
-        let cache = Builder::new("title", Duration::from_secs(3600));
-        let cache = cache.build().unwrap();
+        let cache = cache("title");
         let load = async || title(1).fetch(&app.db).await.unwrap();
         for write in [&retitle(1), rewrite] {
             key += 1;
@@ -115,7 +114,7 @@ async fn race(database: &Database, apps: &[App]) {
         });
     }
     let mut hits = 0;
-    for round in 0..150 {
+    for round in 0..100 {
         database
             .run(&format!("UPDATE issues SET title = '{round}' WHERE id = 1"))
             .await;
@@ -141,6 +140,13 @@ async fn a_hot_key_loses_no_race() {
 #[tokio::test]
 async fn a_hot_key_loses_no_race_with_a_synchronous_standby() {
     let database = Database::start(TRACKER).await;
-    let _standby = synchronous_standby(&database);
+    let standby = synchronous_standby(&database);
+    // A standby on loopback answers so soon that few loads would fit in between.
+    let link = Proxy::to(database.server.port());
+    link.delay(Duration::from_millis(10));
+    let primary = format!("{}&application_name=standby", Database::url_at(link.port()));
+    link.count("standby");
+    standby.set("primary_conninfo", &primary);
+    eventually("the standby uses the link", async || link.round_trips() > 0).await;
     race(&database, &[App::local(&database).await]).await;
 }

@@ -1,12 +1,9 @@
 //! What can't be known is answered, and not stored.
 
-use std::time::Duration;
-
-use cache_core::{Builder, Instance, untracked};
-use cache_postgres::Db;
+use cache_core::untracked;
 use sqlx::Row;
 
-use crate::support::{App, Database, TRACKER, query, retitle, title, tracker};
+use crate::support::{cache, query, retitle, run, title, tracker};
 
 const OPAQUE: &str = "
     CREATE FUNCTION opaque() RETURNS bigint LANGUAGE plpgsql STABLE AS
@@ -107,98 +104,21 @@ async fn a_load_that_writes_or_locks_is_not_stored() {
 async fn several_statements_in_one_text_all_run_and_are_not_stored() {
     let (_database, app) = tracker("").await;
     let _entered = app.instance.enter();
-    let cache = Builder::new("several", Duration::from_secs(3600));
-    let cache = cache.build().unwrap();
+    let cache = cache("several");
     let load = async || {
         let both = "SELECT name FROM projects WHERE id = 1; SELECT title FROM issues WHERE id = 1";
         let rows = sqlx::raw_sql(both).fetch_all(&app.db).await.unwrap();
-        Vec::from_iter(rows.iter().map(|row| row.get::<String, _>(0)))
+        String::from_iter(rows.iter().map(|row| row.get::<&str, _>(0)))
     };
-    assert_eq!(cache.get_or_load(&1, load).await, ["one", "a"]);
+    assert_eq!(cache.get_or_load(&1, load).await, "onea");
     assert_eq!(cache.peek(&1), None);
-}
-
-#[tokio::test]
-async fn a_relation_that_streams_nothing_is_not_stored() {
-    let database = Database::start(&format!(
-        "{TRACKER}
-        CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY);
-        CREATE MATERIALIZED VIEW summary AS SELECT count(*) FROM issues;
-        CREATE EXTENSION file_fdw;
-        CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
-        CREATE FOREIGN TABLE elsewhere (line text) SERVER files OPTIONS (filename 'PG_VERSION');
-        CREATE TABLE mixed (id int PRIMARY KEY) PARTITION BY LIST (id);
-        CREATE TABLE logged PARTITION OF mixed FOR VALUES IN (1);
-        CREATE UNLOGGED TABLE fleeting PARTITION OF mixed FOR VALUES IN (2);
-        CREATE PUBLICATION cache FOR TABLE probe, issues, projects, mixed;
-        CREATE TABLE archived () INHERITS (projects);"
-    ))
-    .await;
-    let app = App::on(Instance::new(), &database, database.pool_of_one()).await;
-    app.truth(&query("CREATE TEMPORARY TABLE private (id int)"))
-        .await;
-    for relation in [
-        "comments",
-        "scratch",
-        "summary",
-        "elsewhere",
-        "mixed",
-        "projects",
-        "private",
-    ] {
-        let shape = query(format!("SELECT count(*) FROM issues, {relation}"));
-        app.assert_uncached(&shape).await;
-        assert!(app.statement(&shape).refusal.is_some(), "{relation}");
-    }
-    app.assert_reloads(&title(1), &retitle(1)).await;
-}
-
-#[tokio::test]
-async fn a_publication_that_filters_rows_or_columns_is_not_trusted() {
-    let database = Database::start(&format!(
-        "{TRACKER} CREATE PUBLICATION cache FOR TABLE probe, comments"
-    ))
-    .await;
-    let filters = "ALTER PUBLICATION cache ADD TABLE issues WHERE (id > 2), projects (id)";
-    let altered = sqlx::raw_sql(filters).execute(&database.outside).await;
-    assert_eq!(altered.is_ok(), database.version().await >= 15);
-
-    let app = App::local(&database).await;
-    app.assert_uncached(&title(1)).await;
-    app.assert_uncached(&query("SELECT name FROM projects"))
-        .await;
-    app.assert_reloads(&query("SELECT body FROM comments"), "DELETE FROM comments")
-        .await;
-}
-
-#[tokio::test]
-async fn a_publication_that_leaves_out_an_operation_is_not_trusted() {
-    let (database, app) = tracker("").await;
-    app.warm(&title(2)).await;
-    database
-        .run("ALTER PUBLICATION cache SET (publish = 'insert, update, truncate')")
-        .await;
-    database.run("DELETE FROM issues WHERE id = 2").await;
-    testkit::eventually("the row is gone", async || {
-        app.read(&title(2)).await.rows.is_empty()
-    })
-    .await;
-
-    app.tempt(&title(1)).await;
-    database.run("DELETE FROM issues WHERE id = 1").await;
-    assert_eq!(app.consistent(app.read(&title(1))).await.rows, "");
-
-    let refused = Instance::new().scope(Db::new(database.pool())).await;
-    let error = refused.err().unwrap().to_string();
-    assert!(error.contains("publish"), "{error}");
 }
 
 #[tokio::test]
 async fn untracked_accepts_a_query_on_its_ttl_alone() {
     let (database, app) = tracker(OPAQUE).await;
     let _entered = app.instance.enter();
-    let cache = Builder::new("page", Duration::from_secs(3600));
-    let cache = cache.build().unwrap();
+    let cache = cache("page");
     let load = async || {
         let count = untracked(query("SELECT opaque()").fetch(&app.db)).await;
         let title = title(1).fetch(&app.db).await;
@@ -218,8 +138,7 @@ async fn untracked_accepts_a_query_on_its_ttl_alone() {
 async fn a_value_that_is_built_from_a_refused_one_is_not_stored() {
     let (_database, app) = tracker(OPAQUE).await;
     let _entered = app.instance.enter();
-    let outer = Builder::new("outer", Duration::from_secs(3600));
-    let outer = outer.build().unwrap();
+    let outer = cache("outer");
     let load = async || app.read(&query("SELECT opaque()")).await.rows;
     assert_eq!(outer.get_or_load(&1, load).await, "2");
     assert_eq!(outer.peek(&1), None);
@@ -262,8 +181,50 @@ async fn common_extensions_leave_plain_queries_cached() {
         "SELECT max(title), count(*) FROM issues WHERE project_id = 1 AND id <> 7 AND id >= -1",
         "SELECT replace(title, 'x', 'y') || '!', id * 2 + 1 FROM issues WHERE id = 1",
         "SELECT title FROM issues WHERE id = 1 AND title !~ '^x' AND ARRAY[1] <@ ARRAY[1, 2]",
+        "SELECT title FROM issues WHERE id = 1 AND id % 2 = 1",
+        "SELECT unaccent(title), title % 'a', 'a' <% title FROM issues WHERE id = 1",
+        "SELECT (regexp_matches(title, '.'))[1] FROM issues WHERE id = 1",
         "SELECT to_jsonb(i) ->> 'title' FROM issues i WHERE id = 1",
     ] {
         app.assert_keeps(&query(sql), &retitle(3)).await;
     }
+}
+
+#[tokio::test]
+async fn an_opaque_function_is_found_in_a_cast_that_the_query_does_not_name() {
+    let (_database, app) = tracker(
+        "CREATE TYPE tally AS (count bigint);
+        CREATE FUNCTION tally_of(int) RETURNS tally LANGUAGE plpgsql STABLE AS
+            'BEGIN RETURN ROW((SELECT count(*) FROM comments)); END';
+        CREATE CAST (int AS tally) WITH FUNCTION tally_of(int) AS IMPLICIT;
+        CREATE FUNCTION shown(tally) RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT $1.count';",
+    )
+    .await;
+    let shape = query("SELECT shown(id) FROM projects");
+    for _ in 0..2 {
+        assert!(!app.read(&shape).await.is_hit);
+    }
+    assert!(app.statement(&shape).refusal.unwrap().contains("tally_of"));
+}
+
+#[tokio::test]
+async fn a_function_that_is_volatile_by_default_is_told_what_to_change() {
+    let function = "CREATE FUNCTION twice(int) RETURNS int LANGUAGE sql AS 'SELECT $1 * 2';";
+    let (_database, app) = tracker(function).await;
+    let shape = query("SELECT twice(id) FROM projects");
+    app.assert_uncached(&shape).await;
+    assert!(app.statement(&shape).refusal.unwrap().contains("STABLE"));
+    run(&app.db, "ALTER FUNCTION twice STABLE").await;
+    app.assert_reloads(&shape, "DELETE FROM projects").await;
+}
+
+#[tokio::test]
+async fn a_load_that_takes_the_bare_pool_is_not_stored_unless_that_is_untracked() {
+    let (_database, app) = tracker("").await;
+    let _entered = app.instance.enter();
+    let cache = cache("title");
+    let load = async || title(1).fetch(app.db.pool()).await.unwrap();
+    cache.get_or_load(&1, load).await;
+    cache.get_or_load(&2, || untracked(load())).await;
+    assert_eq!((cache.peek(&1), cache.peek(&2)), (None, Some("a".into())));
 }

@@ -1,6 +1,6 @@
 //! `Db::report`, and whether its advice works.
 
-use crate::support::{App, Query, query, run, titles, tracker};
+use crate::support::{App, Database, Query, TRACKER, query, retitle, run, titles, tracker};
 
 #[tokio::test]
 async fn each_statement_is_listed_once_with_what_it_depends_on_and_why() {
@@ -131,4 +131,25 @@ async fn the_advice_breaks_no_write_to_a_table_with_a_generated_column() {
         ))
         .await;
     }
+}
+
+/// `FULL` makes updates fail if any publication leaves out a column.
+#[tokio::test]
+async fn the_advice_breaks_no_write_to_a_table_that_others_publish_in_part() {
+    let database = Database::start(&format!(
+        "{TRACKER}
+        CREATE TABLE notes (id int PRIMARY KEY, owner int, body text);
+        CREATE PUBLICATION cache FOR ALL TABLES"
+    ))
+    .await;
+    let has_column_lists = database.version().await >= 15;
+    let columns = if has_column_lists { "(id, owner)" } else { "" };
+    database
+        .run(&format!(
+            "CREATE PUBLICATION theirs FOR TABLE notes {columns}"
+        ))
+        .await;
+    let app = App::local(&database).await;
+    assert!(!follow_advice(&app, &notes_of(1), WRITES).await.is_empty());
+    app.assert_reloads(&titles(1), &retitle(1)).await;
 }

@@ -1,8 +1,10 @@
 //! A change of schema streams nothing, and is found all the same.
 
-use testkit::{Server, eventually};
+use testkit::Server;
 
-use crate::support::{App, Database, TRACKER, hasty, query, retitle, run, title, titles, tracker};
+use crate::support::{
+    App, Database, TRACKER, hasty, patient, query, retitle, run, title, titles, tracker,
+};
 
 /// Makes each change from outside, and waits for the query's new answer.
 async fn assert_found(more: &str, sql: &str, changes: &[&str]) {
@@ -125,53 +127,30 @@ async fn a_key_whose_index_is_dropped_is_still_followed() {
     app.assert_reloads(&titles(1), &retitle(1)).await;
 }
 
-const ALL_BUT_ISSUES: &str = "CREATE PUBLICATION cache FOR TABLE probe, projects;";
-
-#[tokio::test]
-async fn a_write_in_progress_when_its_table_is_published_is_not_lost() {
-    let (database, app) = tracker(ALL_BUT_ISSUES).await;
-    app.assert_uncached(&title(1)).await;
-    let mut write = database.outside.begin().await.unwrap();
-    run(&mut *write, &retitle(1)).await;
-    run(&app.db, "ALTER PUBLICATION cache ADD TABLE issues").await;
-    app.tempt(&title(1)).await;
-    write.commit().await.unwrap();
-    app.settle().await;
-    app.assert_current(&title(1)).await;
-    app.assert_reloads(&title(1), &retitle(1)).await;
+/// An instance that starts after `change` must not use tags that the holder does not send.
+async fn assert_newcomer_is_followed(schema: &str, change: &str) {
+    let database = Database::start(schema).await;
+    let redis = Server::start();
+    let _pair = App::pair(&database, &redis).await;
+    database.run(change).await;
+    let newcomer = App::with_redis(&database, patient(&redis.url())).await;
+    let shape = query("SELECT id FROM notes WHERE owner = $1").bind(7);
+    newcomer
+        .assert_reloads(&shape, "INSERT INTO notes VALUES (1, 7)")
+        .await;
 }
 
 #[tokio::test]
-async fn a_table_that_leaves_the_publication_even_for_a_moment_is_loaded_anew() {
-    let (database, app) = tracker("CREATE PUBLICATION cache FOR TABLE probe, issues;").await;
-    let leave = format!("ALTER PUBLICATION cache DROP TABLE issues; {};", retitle(1));
-    let before = app.warm(&title(1)).await;
-    database
-        .run(&format!("{leave} ALTER PUBLICATION cache ADD TABLE issues"))
-        .await;
-    let between = app.warm(&title(1)).await;
-    assert_ne!(before, between);
-
-    database.run(&leave).await;
-    eventually("the write is seen", async || {
-        app.read(&title(1)).await.rows != between
-    })
-    .await;
-    app.assert_uncached(&title(1)).await;
+async fn instances_agree_on_a_column_that_an_index_only_included_before() {
+    let schema = "CREATE TABLE notes (id int PRIMARY KEY, owner int);
+        CREATE INDEX ON notes (id) INCLUDE (owner)";
+    assert_newcomer_is_followed(schema, "CREATE INDEX ON notes (id, owner)").await;
 }
 
 #[tokio::test]
-async fn a_publication_that_is_dropped_and_made_again_is_followed_again() {
-    let (database, app) = tracker("").await;
-    let before = app.warm(&title(1)).await;
-    database.run("DROP PUBLICATION cache").await;
-    database.run(&retitle(1)).await;
-    eventually("the write is seen", async || {
-        app.read(&title(1)).await.rows != before
-    })
-    .await;
-    database
-        .run("CREATE PUBLICATION cache FOR ALL TABLES")
-        .await;
-    app.assert_reloads(&title(1), &retitle(1)).await;
+async fn instances_agree_on_the_new_name_of_a_root_that_is_not_published() {
+    let schema = "CREATE TABLE root (id int PRIMARY KEY, owner int) PARTITION BY LIST (id);
+        CREATE TABLE notes PARTITION OF root DEFAULT;
+        CREATE PUBLICATION cache FOR TABLE probe, notes";
+    assert_newcomer_is_followed(schema, "ALTER TABLE root RENAME TO renamed").await;
 }

@@ -11,7 +11,7 @@ use crate::support::{App, Database, TRACKER, retitle, run, title, tracker};
 
 async fn error_of(connect: impl Future<Output = Result<Db, cache_postgres::Error>>) -> String {
     let result = Instance::new().scope(connect).await;
-    let error = result.err().expect("the server was accepted");
+    let error = result.expect_err("the server was accepted");
     format!("{error}\n{error:?}")
 }
 

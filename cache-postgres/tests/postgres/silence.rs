@@ -230,3 +230,19 @@ async fn the_crates_own_connections_are_made_again() {
     app.assert_reloads(&title(1), &retitle(1)).await;
     app.assert_reloads(&titles(1), &retitle(1)).await;
 }
+
+#[tokio::test]
+async fn a_switchover_is_noticed_although_the_old_primary_goes_on_running() {
+    let database = Database::start(TRACKER).await;
+    let standby = database.server.standby("standby");
+    let address = Proxy::to(database.server.port());
+    let options = PgPoolOptions::new().after_release(|_, _| Box::pin(async { Ok(false) }));
+    let pool = options.connect_lazy(&Database::url_at(address.port()));
+    let app = App::on(Instance::new(), &database, pool.unwrap()).await;
+    app.warm(&title(1)).await;
+    standby.promote();
+    address.point_at(standby.port());
+    standby.run("UPDATE issues SET title = 'moved'");
+    assert_eq!(app.read(&title(2)).await.rows, "moved");
+    assert_eq!(app.warm(&title(1)).await, "moved");
+}

@@ -1,18 +1,10 @@
 //! Loads that use a transaction.
 
-use std::time::Duration;
-
-use cache_core::{Builder, Cache};
 use cache_postgres::Transaction;
-use sqlx::PgConnection;
+use sqlx::AssertSqlSafe;
 use tokio::sync::oneshot;
 
-use crate::support::{App, retitle, run, title, tracker};
-
-fn cache(name: &str) -> Cache<u32, String> {
-    let builder = Builder::new(name, Duration::from_secs(3600));
-    builder.build().unwrap()
-}
+use crate::support::{App, cache, query, retitle, run, title, tracker};
 
 const WRITE: &str = "UPDATE issues SET title = 'new' WHERE id = 1";
 
@@ -71,8 +63,7 @@ async fn a_load_whose_transaction_has_written_is_not_stored() {
             if is_seen_by_db {
                 run(&mut *tx, WRITE).await;
             } else {
-                let connection: &mut PgConnection = tx.raw();
-                run(connection, WRITE).await;
+                run(tx.raw(), WRITE).await;
             }
             let title = title_in(&mut tx).await;
             tx.rollback().await.unwrap();
@@ -90,8 +81,7 @@ async fn a_read_on_the_bare_connection_of_a_transaction_is_not_missed() {
     let cache = cache("title");
     let load = async || {
         let mut tx = app.db.begin().await.unwrap();
-        let connection: &mut PgConnection = tx.raw();
-        title(1).fetch(connection).await.unwrap()
+        title(1).fetch(tx.raw()).await.unwrap()
     };
     assert_eq!(cache.get_or_load(&1, load).await, "a");
     database.run(WRITE).await;
@@ -196,4 +186,41 @@ async fn a_transaction_that_is_rolled_back_or_dropped_changes_nothing() {
         app.assert_keeps(&title(1), &retitle(2)).await;
     }
     app.assert_reloads(&title(1), WRITE).await;
+}
+
+#[tokio::test]
+async fn a_snapshot_that_is_imported_or_a_write_in_the_begin_keeps_a_load_from_being_stored() {
+    const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ";
+    let (_database, app) = tracker("").await;
+    let _entered = app.instance.enter();
+    let cache = cache("title");
+    let mut exporter = outdated(&app).await;
+    let export = query("SELECT pg_export_snapshot()");
+    let snapshot = export.fetch(&mut *exporter).await.unwrap();
+    let import = format!("SET TRANSACTION SNAPSHOT '{snapshot}'");
+    for (begin, next) in [
+        (BEGIN.to_owned(), import.as_str()),
+        (format!("{BEGIN}; {import}"), "SELECT 1"),
+        ("BEGIN; UPDATE issues SET title = 'a'".into(), "SELECT 1"),
+    ] {
+        let load = async || {
+            let begin = AssertSqlSafe(begin.as_str());
+            let mut tx = app.db.begin_with(begin).await.unwrap();
+            run(&mut *tx, next).await;
+            title_in(&mut tx).await
+        };
+        assert_eq!(cache.get_or_load(&1, load).await, "a");
+        assert_eq!(cache.peek(&1), None, "{begin}");
+    }
+}
+
+#[tokio::test]
+async fn a_column_with_the_name_of_a_writing_function_is_no_write() {
+    let namesake = "CREATE FUNCTION title() RETURNS void LANGUAGE sql AS 'DELETE FROM comments';";
+    let (_database, app) = tracker(namesake).await;
+    let _entered = app.instance.enter();
+    let cache = cache("title");
+    let load = async || title_in(&mut app.db.begin().await.unwrap()).await;
+    cache.get_or_load(&1, load).await;
+    assert_eq!(cache.peek(&1).unwrap(), "a");
 }

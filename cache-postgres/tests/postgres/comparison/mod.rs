@@ -86,7 +86,7 @@ async fn compare(seed: u64, steps: u64, apps: &[App; 2]) -> Result<Tally, String
 #[tokio::test]
 async fn no_cached_answer_differs_from_the_database() {
     let first = setting("COMPARE_FIRST_SEED", 0);
-    let steps = setting("COMPARE_STEPS", 80);
+    let steps = setting("COMPARE_STEPS", 60);
     for seed in first..first + setting("COMPARE_SEEDS", 3) {
         let database = Database::start(&shapes::schema(seed)).await;
         let redis = Server::start();

@@ -61,7 +61,7 @@ pub fn schema(seed: u64) -> String {
         INSERT INTO events SELECT n, n % 4, n % 3 FROM generate_series(0, 9) AS n;"
 }
 
-const BY_NUMBER: [&str; 24] = [
+const BY_NUMBER: [&str; 26] = [
     "SELECT * FROM projects WHERE id = $1",
     "SELECT * FROM issues WHERE id = $1",
     "SELECT * FROM issues WHERE project = $1",
@@ -85,6 +85,9 @@ const BY_NUMBER: [&str; 24] = [
         AND NOT EXISTS (SELECT FROM comments WHERE issue = i.id)",
     "SELECT id, (SELECT count(*) FROM events e WHERE e.owner = i.owner) FROM issues i
         WHERE id = $1",
+    "SELECT name, (SELECT sum(score) FROM issues WHERE project = p.id) FROM projects p WHERE id = $1",
+    "SELECT c.id FROM issues i LEFT JOIN LATERAL
+        (SELECT id FROM comments WHERE issue = i.id ORDER BY id LIMIT 2) c ON true WHERE i.id = $1",
     "SELECT id FROM issues WHERE project = (SELECT parent FROM projects WHERE id = $1)",
     "SELECT id FROM comments WHERE author = $1 UNION ALL SELECT id FROM events WHERE owner = $1",
     "WITH RECURSIVE up AS (SELECT * FROM projects WHERE id = $1

@@ -6,6 +6,8 @@ mod query;
 
 use std::time::Duration;
 
+use cache_core::{Builder, Cache};
+
 pub use app::{App, HASTY_LAG, hasty, hold_feed, patient};
 pub use database::{Database, run};
 pub use query::{Query, query};
@@ -45,6 +47,12 @@ pub fn titles(project: i32) -> Query {
 /// A write that changes an issue's title each time that it runs.
 pub fn retitle(issue: i64) -> String {
     format!("UPDATE issues SET title = md5(title) WHERE id = {issue}")
+}
+
+/// A cache on the current instance, for a load that a test writes out.
+pub fn cache(name: &str) -> Cache<u32, String> {
+    let builder = Builder::new(name, Duration::from_secs(3600));
+    builder.build().unwrap()
 }
 
 /// [`TRACKER`] and `more`, with one instance that has no Redis.
