@@ -14,9 +14,10 @@ use super::db::Db;
 use crate::{
     follow,
     link::{Fleet, Link, Setup},
-    server::{Line, failed, needs_tls, runtime},
+    server::{Line, failed, has_state, needs_tls, runtime},
 };
 
+const TOO_MANY_CONNECTIONS: &str = "53300";
 /// The longest that a start waits for the feed. An open transaction can hold up a new slot.
 const LONGEST_START: Duration = Duration::from_secs(5);
 
@@ -140,9 +141,14 @@ async fn start(setup: Setup) -> Result<Db, Error> {
     let generation = setup.new_generation().await?;
     // Any instance may have to lead one day. A server that is only out of connections will do.
     if let Err(error) = follow::connect(&setup, &generation).await
-        && !error.to_string().contains("53300")
+        && !has_state(&error.to_string(), TOO_MANY_CONNECTIONS)
     {
-        return Err(error);
+        if error.is_invalid() {
+            return Err(error);
+        }
+        return Err(Error::unavailable(format_args!(
+            "can't open a replication connection; behind PgBouncer, give a direct `replication_url`. {error}"
+        )));
     }
 
     let link = Arc::new(Link {

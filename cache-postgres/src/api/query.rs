@@ -101,9 +101,10 @@ impl Query {
             session = Session::read(connection, self.sql.as_str()).await?;
             if session.server != generation.catalog.server {
                 link.may_have_moved.store(true, SeqCst);
-                let cause =
-                    "its connection leads to another server than the feed's, or to a later run";
-                return Ok(Err(Refusal::new(cause)));
+                // Without the statement, which is not at fault.
+                let cause = "its connection leads to another server than the feed's, as it does for a moment after a restart";
+                refuse(load, link, "", &Refusal::new(cause));
+                return Ok(Ok(()));
             }
         }
         let arguments = self.arguments.as_ref();

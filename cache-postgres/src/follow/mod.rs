@@ -7,9 +7,11 @@ mod changes;
 mod keeper;
 mod leader;
 mod positions;
+mod publisher;
 mod slot;
 mod stream;
 mod visibility;
+mod watch;
 
 pub(crate) use keeper::keep;
 pub(crate) use slot::connect;

@@ -6,7 +6,7 @@ use cache_core::Error;
 use super::visibility::until_settled;
 use crate::{
     link::{Fleet, Generation, Setup},
-    server::{Line, Replication, failed, identity, within},
+    server::{Line, Replication, failed, has_state, identity, within},
 };
 
 /// Those that no instance holds are from earlier generations, or at worst leave a fleet cold.
@@ -15,7 +15,6 @@ const DROP_IDLE: &str = "SELECT pg_drop_replication_slot(slot_name) FROM pg_repl
 
 const LEFT_FOR_STANDBYS: i64 = 2;
 
-/// An SQLSTATE. The replication crate gives it only as a part of the message.
 const TOO_MANY_SLOTS: &str = "53400";
 
 /// Whether some instance holds the slot, or is making it.
@@ -83,7 +82,7 @@ pub(super) async fn prepare(
     let create = format!("SELECT pg_create_logical_replication_slot('{first}', 'pgoutput', true)");
     // It waits for the transactions that have written, which the server limits.
     if let Err(error) = replication.value(&create).await {
-        if error.to_string().contains(TOO_MANY_SLOTS) {
+        if has_state(&error.to_string(), TOO_MANY_SLOTS) {
             return Err(Error::invalid(
                 "all replication slots are in use; raise max_replication_slots and restart the server",
             ));
@@ -106,7 +105,7 @@ pub(super) async fn prepare(
     Ok(())
 }
 
-/// Drops the slot of a generation that is over, if that is still there.
+/// Drops a slot that is of no more use, once its holder has gone.
 pub(super) async fn retire(setup: &Setup, slot: &str) {
     if let Ok(mut replication) = setup.replicate(slot).await {
         _ = within(replication.value(&format!("DROP_REPLICATION_SLOT {slot} WAIT"))).await;

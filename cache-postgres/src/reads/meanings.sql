@@ -15,7 +15,7 @@ SELECT p.proname::text,
     WHEN l.lanname = 'c' AND p.provolatile = 's' AND p.probin ~ '(pg_trgm|unaccent)$' THEN 'pure'
     WHEN l.lanname <> 'sql' THEN 'opaque'
     WHEN p.provolatile = 'v' THEN 'unmarked'
-    WHEN p.proretset AND coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) ~* 'from|table' THEN 'rows'
+    WHEN p.proretset AND coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) ~* '\m(from|table)\M' THEN 'rows'
     ELSE 'expression'
   END,
   CASE

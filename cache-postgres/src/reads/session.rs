@@ -1,8 +1,11 @@
 //! The state of the user's connection that decides what a statement's names mean.
 
-use sqlx::PgConnection;
+use sqlx::{Executor, FromRow, PgConnection};
 
-use crate::{server::identity, sql::tokens};
+use crate::{
+    server::{identity, may_lose_statements},
+    sql::tokens,
+};
 
 const QUERY: &str = concat!(
     "SELECT ",
@@ -26,8 +29,13 @@ pub(crate) struct Session {
 impl Session {
     /// It is asked for each query, since a pool's hooks or an earlier statement may have set anything.
     pub async fn read(connection: &mut PgConnection, sql: &str) -> sqlx::Result<Self> {
-        let row: (_, _, _, bool, Vec<String>) = sqlx::query_as(QUERY).fetch_one(connection).await?;
-        let (server, role, search_path, has_standard_strings, temporary) = row;
+        let row = if may_lose_statements(connection) {
+            connection.fetch_one(QUERY).await?
+        } else {
+            connection.fetch_one(sqlx::query(QUERY)).await?
+        };
+        let (server, role, search_path, has_standard_strings, temporary) =
+            <(_, _, _, bool, Vec<String>)>::from_row(&row)?;
         let mut names = tokens(sql).filter_map(|token| token.name());
         let mut obstacle = None;
         if !temporary.is_empty() && names.any(|name| temporary.iter().any(|one| *one == name)) {

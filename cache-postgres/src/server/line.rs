@@ -6,7 +6,7 @@ use std::{fmt::Display, time::Duration};
 
 use cache_core::Error;
 use sqlx::{
-    ConnectOptions, FromRow, PgConnection, PgPool, Postgres,
+    ConnectOptions, Connection, FromRow, PgConnection, PgPool, Postgres,
     postgres::{PgArguments, PgRow},
     query::QueryAs,
 };
@@ -53,7 +53,14 @@ impl Line {
     {
         within(async {
             let mut taken = self.take().await?;
-            let rows = query.fetch_all(&mut taken.connection).await?;
+            let rows = if may_lose_statements(&taken.connection) {
+                let mut transaction = taken.connection.begin().await?;
+                let rows = query.fetch_all(&mut *transaction).await?;
+                transaction.commit().await?;
+                rows
+            } else {
+                query.fetch_all(&mut taken.connection).await?
+            };
             taken.give_back();
             Ok::<_, sqlx::Error>(rows)
         })
@@ -89,9 +96,15 @@ impl Line {
     }
 }
 
+/// Without its cache, sqlx prepares a statement without a name, and runs it in a second request.
+/// Outside a transaction, a pooler may send that to another backend, which runs another's statement.
+pub(crate) fn may_lose_statements(connection: &PgConnection) -> bool {
+    connection.cached_statements_size() == 0
+}
+
 async fn close(connection: Option<PgConnection>) {
     if let Some(connection) = connection {
-        _ = within(sqlx::Connection::close(connection)).await;
+        _ = within(connection.close()).await;
     }
 }
 

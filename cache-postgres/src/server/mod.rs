@@ -6,9 +6,9 @@ mod replication;
 
 use std::{future, sync::LazyLock, thread};
 
-pub(crate) use line::{Line, TIME_LIMIT, failed, within};
+pub(crate) use line::{Line, TIME_LIMIT, failed, may_lose_statements, within};
 pub(crate) use readiness::{check, matches_any_standby};
-pub(crate) use replication::{Replication, Target, needs_tls};
+pub(crate) use replication::{Replication, Target, has_state, needs_tls};
 use tokio::runtime::{Builder, Handle};
 
 /// An SQL expression that tells one run of a server, and one database on it, from all others.

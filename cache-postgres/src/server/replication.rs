@@ -4,7 +4,9 @@ use std::{path::PathBuf, time::Duration};
 
 use cache_core::Error;
 use percent_encoding::percent_decode_str;
-use pgwire_replication::{Lsn, ReplicationClient, ReplicationConfig, ReplicationEvent, SslMode};
+use pgwire_replication::{
+    Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent, SslMode,
+};
 use sqlx::{
     ConnectOptions,
     postgres::{PgConnectOptions, PgSslMode},
@@ -50,10 +52,7 @@ impl Replication {
     }
 
     /// The first value of the first row, as text. The caller sets any time limit.
-    pub async fn value(
-        &mut self,
-        sql: &str,
-    ) -> Result<Option<String>, pgwire_replication::PgWireError> {
+    pub async fn value(&mut self, sql: &str) -> Result<Option<String>, PgWireError> {
         let rows = self.0.simple_query(sql).await?;
         let value = rows.into_iter().flatten().next().flatten();
         Ok(value.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
@@ -74,9 +73,22 @@ impl Replication {
         within(self.0.wait_started()).await
     }
 
+    /// The error is [invalid](Error::is_invalid) if it would come again at the same place, as for a
+    /// row that is too large or has no form in UTF-8.
     pub async fn next(&mut self) -> Result<ReplicationEvent, Error> {
-        let event = self.0.recv().await.map_err(failed)?;
-        event.ok_or_else(|| failed("the stream has ended"))
+        let is_passing = |message: &str| {
+            ["08", "53", "57"]
+                .iter()
+                .any(|class| has_state(message, class))
+        };
+        match self.0.recv().await {
+            Ok(event) => event.ok_or_else(|| failed("the stream has ended")),
+            Err(PgWireError::Server(message)) if !is_passing(&message) => {
+                Err(Error::invalid(message))
+            }
+            Err(error @ PgWireError::MessageTooLarge { .. }) => Err(Error::invalid(error)),
+            Err(error) => Err(failed(error)),
+        }
     }
 
     /// Lets the server forget all up to `position`.
@@ -141,6 +153,11 @@ fn config(target: &Target<'_>) -> Result<ReplicationConfig, Error> {
         config.tls.sni_hostname = Some(std::mem::replace(&mut config.host, address));
     }
     Ok(config)
+}
+
+/// Whether an error's SQLSTATE begins so. The replication crate gives it only as a part of the message.
+pub(crate) fn has_state(message: &str, start: &str) -> bool {
+    message.contains(&format!("(SQLSTATE {start}"))
 }
 
 pub(crate) fn needs_tls() -> Error {
