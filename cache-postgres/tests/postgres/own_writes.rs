@@ -225,3 +225,20 @@ async fn the_truncation_of_a_partition_is_read_at_once() {
         assert_eq!(app.read(&events).await.rows, "");
     }
 }
+
+#[tokio::test]
+async fn a_write_to_a_partition_that_was_just_made_is_read_at_once() {
+    let schema = "CREATE TABLE events (day int PRIMARY KEY) PARTITION BY LIST (day);
+        CREATE TABLE first PARTITION OF events FOR VALUES IN (0);
+        CREATE PUBLICATION cache FOR TABLE events";
+    let database = Database::start(schema).await;
+    let app = App::local(&database).await;
+    let count = query("SELECT count(*) FROM events");
+    for day in 1..4 {
+        let before = app.warm(&count).await;
+        let partition = format!("CREATE TABLE day_{day} PARTITION OF events FOR VALUES IN ({day})");
+        database.run(&partition).await;
+        run(&app.db, &format!("INSERT INTO events VALUES ({day})")).await;
+        assert_ne!(app.read(&count).await.rows, before);
+    }
+}
