@@ -184,6 +184,7 @@ async fn common_extensions_leave_plain_queries_cached() {
         "SELECT title FROM issues WHERE id = 1 AND id % 2 = 1",
         "SELECT unaccent(title), title % 'a', 'a' <% title FROM issues WHERE id = 1",
         "SELECT (regexp_matches(title, '.'))[1] FROM issues WHERE id = 1",
+        "SELECT regexp_split_to_table(title, ',') FROM issues WHERE id = 1",
         "SELECT to_jsonb(i) ->> 'title' FROM issues i WHERE id = 1",
     ] {
         app.assert_keeps(&query(sql), &retitle(3)).await;

@@ -2,8 +2,9 @@
 
 use cache_core::Instance;
 use sqlx::PgPool;
+use testkit::Server;
 
-use crate::support::{App, Database, TRACKER, query, retitle, run, title, titles, tracker};
+use crate::support::{App, Database, TRACKER, hasty, query, retitle, run, title, titles, tracker};
 
 #[tokio::test]
 async fn an_old_value_that_the_replica_identity_leaves_out_is_not_missed() {
@@ -159,5 +160,22 @@ async fn text_is_a_key_in_any_encoding() {
             .await;
         app.assert_reloads(&named, "UPDATE issues SET title = 'größe' WHERE id = 1")
             .await;
+    }
+}
+
+/// The server ends the stream at such a row, and a permanent slot would come to it again.
+#[tokio::test]
+async fn a_row_that_is_not_unicode_does_not_stop_the_feed_for_good() {
+    let database = Database::with("max_slot_wal_keep_size = 1GB", "").await;
+    let redis = Server::start();
+    for encoding in ["win1252", "sql_ascii"] {
+        let instance = App::instance(hasty(&redis.url())).await;
+        let app = encoded(&database, instance, encoding).await;
+        let write = format!(
+            "UPDATE issues SET title = chr(129) WHERE id = 2; {}",
+            retitle(1)
+        );
+        app.assert_reloads(&title(1), &write).await;
+        app.assert_reloads(&title(1), &retitle(1)).await;
     }
 }
