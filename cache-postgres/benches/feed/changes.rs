@@ -21,10 +21,13 @@ const LOST_AFTER: Duration = Duration::from_secs(1);
 /// A commit is streamed before other connections can see it, most of all with a synchronous standby.
 pub fn races(title: &str) {
     println!("{title:<44}{:>10}{:>10}{:>10}", "writes", "loads", "lost");
-    for (name, has_standby) in [("One server", false), ("A synchronous standby", true)] {
+    for (name, has_standby) in [("One server", false), ("A standby 10 ms away", true)] {
         let postgres = database("");
-        let _standby = has_standby.then(|| postgres.standby("standby"));
-        if has_standby {
+        let standby = has_standby.then(|| postgres.standby("standby"));
+        if let Some(standby) = &standby {
+            // As if it were far away. On loopback it would answer before the feed could lose.
+            standby.set("recovery_min_apply_delay", "10ms");
+            postgres.set("synchronous_commit", "remote_apply");
             postgres.set("synchronous_standby_names", "standby");
         }
         for (tiers, redis) in [
