@@ -43,7 +43,7 @@ struct Counts {
 
 pub async fn run(seed: u64) -> Result<()> {
     println!("{REQUESTS} requests, {TENANTS} tenants, {WRITE_PERCENT}% writes, seed {seed}.");
-    println!("This takes a few minutes.\n");
+    println!("This takes about ten minutes in a debug build.\n");
     let counts = count(Workload::new(TENANTS, seed), REQUESTS, WRITE_PERCENT).await?;
 
     println!("Invalidation        Loads   Of whole tables   Wrong answers");
