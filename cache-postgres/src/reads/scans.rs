@@ -62,7 +62,8 @@ impl Scan {
                 continue;
             }
             let rank = Some(rank(column, &values, facts));
-            if rank > best {
+            // Without statistics the later one wins, since a query tends to name the tenant first.
+            if rank >= best {
                 best = rank;
                 key = Some((place, values));
             }
