@@ -61,8 +61,8 @@ impl<'a> Changes<'a> {
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.wide.len() + self.values.values().map(HashSet::len).sum::<usize>()
+    pub fn is_empty(&self) -> bool {
+        self.wide.is_empty()
     }
 
     pub fn take_tags(&mut self) -> Vec<String> {

@@ -3,7 +3,6 @@
 use std::{mem, time::Duration};
 
 use cache_core::Error;
-use futures_util::FutureExt;
 use pgwire_replication::ReplicationEvent as Event;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -13,8 +12,9 @@ use crate::{
     server::{Line, Replication},
 };
 
-/// Transactions that have arrived already join a batch until it has this many tags and commits.
-const BATCH: usize = 500;
+/// Transactions that have arrived already join a batch until it has had this many events. That is too
+/// few for the values of a key to count as too many, unless one transaction is large.
+const BATCH: usize = 900;
 /// The least time between two announcements that have no tags. Writes to other tables cause them.
 const QUIET_PAUSE: Duration = Duration::from_millis(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -23,6 +23,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 struct Batch<'a> {
     changes: Changes<'a>,
     xids: Vec<u32>,
+    events: usize,
     /// Every commit up to here is in this batch, or in an earlier one.
     position: u64,
     is_in_transaction: bool,
@@ -32,6 +33,7 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     fn add(&mut self, event: Event) -> Result<(), Error> {
+        self.events += 1;
         match event {
             Event::Begin { xid, .. } => {
                 self.is_in_transaction = true;
@@ -67,6 +69,7 @@ pub(super) async fn publish_stream(
     let mut batch = Batch {
         changes: Changes::new(&generation.catalog),
         xids: Vec::new(),
+        events: 0,
         position: 0,
         is_in_transaction: false,
         is_nudged: false,
@@ -83,18 +86,10 @@ pub(super) async fn publish_stream(
         };
         let event = if batch.is_in_transaction {
             Some(replication.next().await)
-        } else if batch.changes.len() + batch.xids.len() >= BATCH {
+        } else if batch.events >= BATCH {
             None
-        } else if batch.changes.len() > 0 || batch.is_nudged || Instant::now() >= due {
-            // Without a wait. Mere keepalives must not put the announcement off for ever.
-            let event = replication.next().now_or_never();
-            match event {
-                Some(Ok(keepalive @ Event::KeepAlive { .. })) => {
-                    batch.add(keepalive)?;
-                    None
-                }
-                other => other,
-            }
+        } else if !batch.changes.is_empty() || batch.is_nudged || Instant::now() >= due {
+            replication.next_if_there().await
         } else {
             timeout_at(due, replication.next()).await.ok()
         };
@@ -115,6 +110,7 @@ pub(super) async fn publish_stream(
         replication.acknowledge(batch.position);
         announced = batch.position;
         batch.xids.clear();
+        batch.events = 0;
         batch.is_nudged = false;
         next_beat = Instant::now() + setup.beat();
         if tags.is_empty() {

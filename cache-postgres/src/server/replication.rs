@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use cache_core::Error;
+use futures_util::FutureExt;
 use percent_encoding::percent_decode_str;
 use pgwire_replication::{
     Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent, SslMode,
@@ -89,6 +90,16 @@ impl Replication {
             Err(error @ PgWireError::MessageTooLarge { .. }) => Err(Error::invalid(error)),
             Err(error) => Err(failed(error)),
         }
+    }
+
+    /// `None` unless the next event has arrived.
+    pub async fn next_if_there(&mut self) -> Option<Result<ReplicationEvent, Error>> {
+        if let Some(event) = self.next().now_or_never() {
+            return Some(event);
+        }
+        // The task that reads the socket is on this thread.
+        tokio::task::yield_now().await;
+        self.next().now_or_never()
     }
 
     /// Lets the server forget all up to `position`.
