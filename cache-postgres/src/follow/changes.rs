@@ -18,8 +18,6 @@ pub(super) struct Changes<'a> {
     wide: HashSet<&'a str>,
     /// The tags of values, by the tag of their key.
     values: HashMap<&'a str, HashSet<String>>,
-    /// A table that the catalogue lacks was passed over. It may be a new partition of one that it has.
-    pub has_unknown_table: bool,
 }
 
 /// Where a table's keys are in its streamed rows.
@@ -42,10 +40,10 @@ impl<'a> Changes<'a> {
             layouts: HashMap::new(),
             wide: HashSet::new(),
             values: HashMap::new(),
-            has_unknown_table: false,
         }
     }
 
+    /// A table that the catalogue lacks is passed over, since no value of its generation depends on it.
     pub fn add(&mut self, message: &Message<'_>) {
         match message {
             Message::Relation { id, columns } => self.learn(*id, columns),
@@ -78,7 +76,6 @@ impl<'a> Changes<'a> {
 
     fn learn(&mut self, id: u32, attributes: &[Attribute<'_>]) {
         let Some(table) = self.catalog.by_id.get(&id) else {
-            self.has_unknown_table = true;
             return;
         };
         let mut keys = Vec::new();

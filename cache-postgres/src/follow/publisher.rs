@@ -1,6 +1,6 @@
 //! Gathers the stream's transactions into batches, and publishes their tags.
 
-use std::{mem, time::Duration};
+use std::time::Duration;
 
 use cache_core::Error;
 use pgwire_replication::ReplicationEvent as Event;
@@ -75,6 +75,7 @@ pub(super) async fn publish_stream(
         is_nudged: false,
     };
     let mut announced = 0;
+    let mut known_routes = None;
     let mut next_quiet = Instant::now();
     // The position is announced at each beat in any case, for instances that have just begun.
     let mut next_beat = Instant::now() + setup.beat();
@@ -99,12 +100,15 @@ pub(super) async fn publish_stream(
         }
 
         let tags = batch.changes.take_tags();
-        until_visible(line, &batch.xids).await?;
-        if mem::take(&mut batch.changes.has_unknown_table)
-            && !setup.has_schema_of(generation, line).await?
-        {
+        let routes = Some(until_visible(line, &batch.xids).await?);
+        // The schema is checked before the position vouches for this batch. Otherwise:
+        // 1. A partition is attached, or a view is pointed at another table.
+        // 2. A row is written there. Its tags are those of no value, or it is not streamed at all.
+        // 3. The position is announced, and the writer reads the old value.
+        if routes != known_routes && !setup.has_schema_of(generation, line).await? {
             return Ok(());
         }
+        known_routes = routes;
         publish(setup, generation, &tags, batch.position).await?;
         // Only now. With a permanent slot, the next leader begins after what was acknowledged.
         replication.acknowledge(batch.position);

@@ -19,8 +19,16 @@ const SLOWEST_POLL: Duration = Duration::from_millis(20);
 const SNAPSHOT: &str = concat!(
     "SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s))::text[]::int8[], ",
     matches_any_standby!(),
-    " FROM pg_current_snapshot() s"
+    ", (SELECT coalesce(sum(xmin::text::int8), 0)::int8 FROM (SELECT xmin FROM pg_inherits \
+        UNION ALL SELECT xmin FROM pg_rewrite WHERE oid >= 16384 \
+        UNION ALL SELECT xmin FROM pg_publication_rel) AS routes) \
+    FROM pg_current_snapshot() s"
 );
+
+/// A number that changes with partitions, views and the lists of publications. Those decide which
+/// values a changed row reaches, so it is read for each batch. The whole fingerprint would be too slow.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Routes(i64);
 
 struct Snapshot {
     /// No transaction from this one on has ended.
@@ -31,7 +39,7 @@ struct Snapshot {
 /// `xids` are as the stream has them: the low half of a transaction's id.
 ///
 /// It asks at least once, since that also shows that it is safe to acknowledge the stream.
-pub(super) async fn until_visible(line: &Line, xids: &[u32]) -> Result<(), Error> {
+pub(super) async fn until_visible(line: &Line, xids: &[u32]) -> Result<Routes, Error> {
     until(line, |snapshot| {
         xids.iter().all(|&xid| {
             let is_before_end = xid.wrapping_sub(snapshot.end as u32).cast_signed() < 0;
@@ -53,21 +61,23 @@ pub(super) async fn until_settled(line: &Line) -> Result<(), Error> {
     until(line, |snapshot| {
         now < snapshot.end && snapshot.running.iter().all(|&running| running > now)
     })
-    .await
+    .await?;
+    Ok(())
 }
 
-async fn until(line: &Line, is_reached: impl Fn(&Snapshot) -> bool) -> Result<(), Error> {
-    for tries in 1_u32.. {
-        let (end, running, is_standby) = line.row(sqlx::query_as(SNAPSHOT)).await?;
+async fn until(line: &Line, is_reached: impl Fn(&Snapshot) -> bool) -> Result<Routes, Error> {
+    let mut tries = 0_u32;
+    loop {
+        let (end, running, is_standby, routes) = line.row(sqlx::query_as(SNAPSHOT)).await?;
         if is_standby {
             return Err(Error::invalid("synchronous_standby_names now has `*`"));
         }
         if is_reached(&Snapshot { end, running }) {
-            break;
+            return Ok(Routes(routes));
         }
+        tries = tries.saturating_add(1);
         if tries >= QUICK_TRIES {
             sleep(SLOWEST_POLL.min(Duration::from_micros(100) * tries)).await;
         }
     }
-    Ok(())
 }

@@ -227,6 +227,36 @@ async fn the_truncation_of_a_partition_is_read_at_once() {
 }
 
 #[tokio::test]
+async fn a_write_is_read_at_once_although_a_migration_has_just_led_it_elsewhere() {
+    let schema = "CREATE TABLE a (n int PRIMARY KEY);
+        CREATE TABLE b (LIKE a INCLUDING ALL);
+        CREATE TABLE parts (LIKE a INCLUDING ALL) PARTITION BY LIST (n);
+        CREATE TABLE first PARTITION OF parts FOR VALUES IN (0);
+        CREATE VIEW current AS SELECT n FROM a;
+        CREATE PUBLICATION cache FOR TABLE a, b, parts";
+    let database = Database::start(schema).await;
+    let app = App::local(&database).await;
+    // PostgreSQL 14 goes on leaving out a table whose rows it has passed over before.
+    let attach =
+        "CREATE TABLE rest (LIKE a INCLUDING ALL); INSERT INTO rest VALUES (7); DELETE FROM rest;
+        ALTER TABLE parts ATTACH PARTITION rest DEFAULT";
+    for (relation, migration) in [
+        ("parts", attach),
+        (
+            "current",
+            "CREATE OR REPLACE VIEW current AS SELECT n FROM b",
+        ),
+        ("a", "ALTER PUBLICATION cache DROP TABLE a"),
+    ] {
+        let count = query(format!("SELECT count(*) FROM {relation}"));
+        let before = app.warm(&count).await;
+        database.run(migration).await;
+        run(&app.db, &format!("INSERT INTO {relation} VALUES (1)")).await;
+        assert_ne!(app.read(&count).await.rows, before, "{migration}");
+    }
+}
+
+#[tokio::test]
 async fn a_write_to_a_partition_that_was_just_made_is_read_at_once() {
     let schema = "CREATE TABLE events (day int PRIMARY KEY) PARTITION BY LIST (day);
         CREATE TABLE first PARTITION OF events FOR VALUES IN (0);

@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     gauges::Gauge,
-    postgres::{Query, Table},
+    postgres::Query,
     record::{Event, Function, Mode, Read, Record, Via},
 };
 
@@ -55,8 +55,6 @@ pub enum Harm {
     Feed,
     /// As `Feed`. Queries may also fail, so old values may stand in.
     Database,
-    /// As `Feed`. Writes to this table go elsewhere now, which only its schema shows.
-    Schema(Table),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -271,9 +269,8 @@ impl History<'_> {
                 if write.committed >= read.began {
                     continue;
                 }
-                let is_of_schema = write.is_migration || self.is_rerouted(got.row, read.began);
                 for rule in self.broken_rules(process, read, write, verdict) {
-                    if is_of_schema && rule != Rule::MaxLag {
+                    if write.is_migration && rule != Rule::MaxLag {
                         continue;
                     }
                     broken.entry(rule).or_insert(Some((got, write)));
@@ -376,14 +373,6 @@ impl History<'_> {
     fn may_fail(&self, time: Range<Duration>) -> bool {
         self.faults_during(time)
             .any(|fault| fault.harm == Harm::Database)
-    }
-
-    /// Whether an instance may not know yet where the writes to this row go.
-    fn is_rerouted(&self, row: u32, at: Duration) -> bool {
-        self.faults.iter().any(|fault| {
-            let unknown = fault.time.start..fault.time.end + self.max_lag + SLACK;
-            fault.harm == Harm::Schema(Table::of(row)) && unknown.contains(&at)
-        })
     }
 
     fn faults_during(&self, time: Range<Duration>) -> impl Iterator<Item = &Fault> {

@@ -5,7 +5,7 @@ use std::{thread::sleep, time::Duration};
 use rustix::process::Signal;
 use testkit::Proxy;
 
-use super::{Database, Feed, Table, status::Status};
+use super::{Database, Feed, status::Status};
 use crate::{
     check::{Harm, SLACK},
     gauges::Gauge,
@@ -263,7 +263,7 @@ fn migrate(soak: &mut Soak, change: fn(&Database)) -> Harm {
 
 fn replace_view(soak: &mut Soak) -> Harm {
     database(soak).replace_view();
-    Harm::Schema(Table::Offers)
+    Harm::Feed
 }
 
 fn republish(soak: &mut Soak) -> Harm {
@@ -271,7 +271,7 @@ fn republish(soak: &mut Soak) -> Harm {
     database(soak)
         .server
         .run("ALTER PUBLICATION cache DROP TABLE drafts");
-    soak.note("table unpublished", Harm::Schema(Table::Drafts), began);
+    soak.note("table unpublished", Harm::Feed, began);
     // Sometimes it is back before any instance has looked.
     if soak.rng.bool() {
         sleep(2 * soak.max_lag());

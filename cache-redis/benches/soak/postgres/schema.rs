@@ -35,10 +35,6 @@ impl Table {
         self as u32 * IDS + id
     }
 
-    pub fn of(row: u32) -> Self {
-        Self::ALL[(row / IDS) as usize]
-    }
-
     pub fn version(self, (id, number): (i32, i64)) -> Version {
         Version {
             row: self.row(id as u32),
