@@ -6,7 +6,7 @@ use cache_core::{
     untracked,
 };
 use testkit::memory::{Store, Wire};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::support::*;
 
@@ -111,7 +111,7 @@ async fn a_write_waits_for_its_position_and_then_nothing_else_is_lost() {
     }
     db.set(1, 7);
     let origin = async {
-        writer.until_wanted().await;
+        timeout(BUDGET, writer.until_wanted()).await.unwrap();
         writer.expect(3, writer.mark());
         leader.publish(&[], 2).await.unwrap();
         sleep(ms(100)).await;
@@ -185,7 +185,7 @@ async fn consistent_waits_for_the_feed_or_goes_to_the_origin() {
     let feed = heard(&Instance::current(), "feed").await;
     unfed(&db, 1).await.unwrap();
     let origin = async {
-        feed.until_wanted().await;
+        timeout(BUDGET, feed.until_wanted()).await.unwrap();
         beat(&feed, 2).await;
     };
     let (confirmed, ()) = tokio::join!(loads(&db, consistent(unfed(&db, 1))), origin);
@@ -208,7 +208,7 @@ async fn an_entry_is_a_hit_only_where_its_feed_is_open_and_has_been_heard() {
     assert_eq!(loads(&db, b.run(fed(&db, &of_b, 3))).await, 0);
 
     of_a.reset().await.unwrap();
-    of_b.until_broken().await;
+    timeout(BUDGET, of_b.until_broken()).await.unwrap();
     assert_eq!(loads(&db, b.run(fed(&db, &of_b, 3))).await, 1);
     assert_eq!(loads(&db, b.run(fed(&db, &other, 1))).await, 0);
 }
